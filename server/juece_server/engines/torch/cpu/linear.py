@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from juece_server.engines.torch.cpu import products
-from juece_server.engines.torch.cpu.products import BLOCK, INT8_HEADER, INT8_WORDS
-from juece_server.engines.torch.cpu.simd import BFLOAT16_DOT, HALF, INT8_DOT, ROWS, WIDE, Array
+from juece_server.engines.torch.cpu.products import BLOCK, INT8_WORDS
+from juece_server.engines.torch.cpu.simd import BFLOAT16_DOT, HALF, INT8_DOT, ROWS, RUN, WIDE, Array
 from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.kernels import Dense
 from juece_server.engines.torch.memory import zeros
@@ -18,7 +18,7 @@ _TYPES: dict[torch.dtype, tuple[type[np.generic], ...]] = {
     torch.bfloat16: (np.uint16, np.uint32, np.uint32)
     if BFLOAT16_DOT
     else (np.float32, np.float32, np.uint32),
-    torch.int8: (np.uint8 if INT8_DOT else np.int16, np.int32, np.int32),
+    torch.int8: (np.uint8, np.int32, np.int32),
 }
 
 
@@ -50,33 +50,42 @@ class _Product:
         """[blocks, outputs, height]"""
         raise NotImplementedError
 
-    def _in_words(self, numbers: Tensor) -> Tensor:
-        """[..., BLOCK] numbers as [..., height] words."""
-        if self._size > self._dtype.itemsize:
-            numbers = torch.stack(numbers.chunk(2, dim=-1), dim=-1).flatten(-2)
-        return numbers.view(torch.int32)
-
-    def _pack(self, x: Tensor, factors: Array, number: type[np.generic]) -> tuple[Array, Array]:
+    def _pack(self, x: Tensor, factors: Array, steps: Array = None) -> tuple[Array, Array]:
         space, rows = self._space, x.shape[0]
         padded = -(-rows // ROWS) * ROWS
-        packed = space.array("packed", self._blocks, padded, BLOCK, dtype=number)
+        packed = space.array("packed", self._blocks, padded, BLOCK, dtype=self._number)
         scales = None if factors is None else space.array("scales", self._blocks, padded)
         products.pack(
-            space.threads, *address(x), rows, self._inputs, factors, packed, scales, space.scratch(BLOCK)
+            space.threads,
+            *address(x),
+            rows,
+            self._inputs,
+            factors,
+            packed,
+            scales,
+            steps,
+            space.scratch(BLOCK),
         )
         return packed, scales
 
-    def _multiply(self, x: Tensor, factors: Array, words: int | None) -> Tensor:
+    def _multiply(self, x: Tensor, factors: Array, words: int) -> Tensor:
         space, rows = self._space, x.shape[0]
         out, result = space.result(self._role, rows, self._outputs)
         if rows:
-            packed, scales = self._pack(x, factors, self._number)
+            packed, scales = self._pack(x, factors)
             inputs = packed.view(self._word)
             scratch = space.scratch((rows + ROWS) * WIDE)
-            weights = self._weights, self._bias, self._gated
-            products.multiply(
-                space.threads, inputs, scales, rows, words, *weights, out, space.counter(), scratch
+            given = (
+                inputs,
+                scales,
+                rows,
+                words,
+                scales is None or None,
+                self._weights,
+                self._bias,
+                self._gated,
             )
+            products.multiply(space.threads, *given, out, space.counter(), scratch)
         return result
 
 
@@ -92,7 +101,9 @@ class Linear(_Product):
 
     def _words_of(self, weight: Tensor) -> Tensor:
         blocks = _padded(weight.to(self._dtype), 1, BLOCK).view(len(weight), self._blocks, BLOCK)
-        return self._in_words(blocks).transpose(0, 1)
+        if self._size > self._dtype.itemsize:
+            blocks = torch.stack(blocks.chunk(2, dim=-1), dim=-1).flatten(-2)
+        return blocks.view(torch.int32).transpose(0, 1)
 
 
 class Int8Linear(_Product):
@@ -104,12 +115,14 @@ class Int8Linear(_Product):
 
     def __init__(self, space: Workspace, role: str, dense: Dense, gate: Dense | None = None) -> None:
         super().__init__(space, role, torch.int8, dense, gate)
+        # The rotation of a block that is mostly padding repeats itself, so only its start is multiplied.
+        self._last = max(64, 1 << ((self._inputs - 1) % BLOCK).bit_length())
 
     def __call__(self, x: Tensor) -> Tensor:
         if self._parts:
             self._factors = self._balance(x)
-            self._arrange(INT8_HEADER + INT8_WORDS)
-        return self._multiply(x, self._factors, None)
+            self._arrange(1 + INT8_WORDS // RUN + INT8_WORDS)
+        return self._multiply(x, self._factors, ((self._blocks - 1) * BLOCK + self._last) // 4)
 
     def _balance(self, x: Tensor) -> Array:
         """The rounding error is least when a channel is as large in the inputs as in the weights."""
@@ -120,11 +133,22 @@ class Int8Linear(_Product):
         return (factors * np.random.RandomState(0).choice([-1, 1], len(factors))).astype(np.float32)
 
     def _words_of(self, weight: Tensor) -> Tensor:
-        packed, scales = self._pack(weight.float(), 1 / (BLOCK * self._factors), np.uint8)
+        shape = self._blocks, len(weight), BLOCK
+        steps = None if INT8_DOT else self._space.array("steps", *shape, dtype=np.uint8)
+        packed, scales = self._pack(weight.float(), 1 / (BLOCK * self._factors), steps)
         numbers, scales = (torch.from_numpy(x[:, : len(weight)]) for x in (packed, scales))
-        offsets = -128 * numbers.view(torch.int8).bitwise_xor_(-128).sum(2, dtype=torch.int32)
-        words = self._in_words(numbers)
-        return torch.cat([offsets[..., None], scales.view(torch.int32)[..., None], words], dim=2)
+        numbers = numbers.view(torch.int8).bitwise_xor_(-128)
+        numbers[-1, :, self._last :] = 0
+        scales[-1] *= BLOCK // self._last
+        runs = numbers.unflatten(2, (-1, 4 * RUN))
+        if steps is None:
+            headers = -128 * runs.sum(3, keepdim=True, dtype=torch.int32)
+        else:
+            sums = runs.unflatten(3, (RUN, 4)).sum(3, dtype=torch.int16)
+            strands = torch.from_numpy(steps).view(runs.shape)[..., 0:3:2]
+            headers = (-128 * (sums[..., ::2] + sums[..., 1::2]) + strands).view(torch.int32)
+        words = torch.cat([headers, runs.view(torch.int32)], dim=3)
+        return torch.cat([scales.view(torch.int32)[..., None], words.flatten(2)], dim=2)
 
 
 def _padded(weight: Tensor, rows: int, columns: int) -> Tensor:

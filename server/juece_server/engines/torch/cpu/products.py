@@ -4,8 +4,13 @@ Weights are [panels of WIDE outputs, blocks of BLOCK inputs, words, WIDE], where
 consecutive inputs. A thread keeps one block in cache while every tile of ROWS rows passes it, and fetches
 the next block meanwhile. So the weights stream from memory once, behind the arithmetic.
 
-A CPU that cannot multiply whole words takes their even numbers and then their odd ones. There the weights
-interleave the two halves of each block, and the inputs are twice as wide.
+A CPU that cannot multiply words of bfloat16 takes their even numbers and then their odd ones. There the
+weights interleave the two halves of each block, and the inputs are twice as wide.
+
+An int8 block is a row of scales, and then runs of RUN words, each after a header that cancels the inputs'
+offset. Without VNNI, a run is summed in 16 bits, which nearly halves the multiplications. No such sum can
+overflow: it is at most the product of the lengths of its two strands of 16 numbers, and those are bounded.
+To lose little by that, each strand of weights has its own step, a whole multiple of the block's scale.
 """
 
 import numpy as np
@@ -14,11 +19,13 @@ from juece_server.engines.torch.cpu.simd import (
     HALF,
     INT8_DOT,
     ROWS,
+    RUN,
     TILE,
     WIDE,
     Array,
     Pointer,
     Vector,
+    add_integers,
     at,
     clear,
     copy,
@@ -32,21 +39,25 @@ from juece_server.engines.torch.cpu.simd import (
     inline,
     load,
     magnitude,
+    maximum,
     next_job,
+    offsets_of,
     prefetch,
     prefetch_all,
     sigmoid_times,
     spread,
     store,
+    strand_length,
+    strand_peak,
     to_float,
+    widen,
     worker,
 )
 from juece_server.engines.torch.cpu.threads import fork
 
 BLOCK = 256
 INT8_WORDS = BLOCK // 4
-_INT8_DEPTH = INT8_WORDS if INT8_DOT else 2 * INT8_WORDS  # the words of a block of inputs
-INT8_HEADER = 2  # rows before an int8 block's words: what cancels the inputs' offset, and the scales
+_INPUT_LENGTH, _WEIGHT_LENGTH = 205, 156  # rounding adds at most 2 to each, and 207 * 158 < 2**15
 
 
 @entry
@@ -65,12 +76,13 @@ def _pack(
     factors: Array,
     packed: Array,
     scales: Array,
+    steps: Array,
     scratch: Array,
 ) -> None:
     """Round float32 rows into `packed`, which is [blocks, rows, BLOCK].
 
     For int8 each block is multiplied by `factors` and rotated, so that no channel stands out, and gets its
-    own scale. Its bytes are offset by 128.
+    own scale. Its bytes are offset by 128. Weights that will be summed in 16 bits also get `steps`.
     """
     for row in range(rows * thread // threads, rows * (thread + 1) // threads):
         for block in range(len(packed)):
@@ -85,8 +97,21 @@ def _pack(
             else:
                 rotated = hadamard(load(source, BLOCK) * load(at(factors, block * BLOCK), BLOCK))
                 scale = magnitude(rotated) / np.float32(127) + np.float32(1e-18)
+                numbers = rotated * (np.float32(1) / scale)
+                if steps is not None:
+                    # Two weights times 255 must fit an int16 too.
+                    least = maximum(
+                        strand_length(numbers) / float(_WEIGHT_LENGTH), strand_peak(numbers) / 127.0
+                    )
+                    unit = magnitude(least) / np.float32(126) + np.float32(1e-18)
+                    step = least / unit + 0.51 + 1.5 * 2**23 - 1.5 * 2**23  # rounded up
+                    store(at(steps, block, row), step)
+                    numbers, scale = numbers / (step * unit), scale * unit
+                elif not INT8_DOT:
+                    excess = max(magnitude(strand_length(numbers)) / np.float32(_INPUT_LENGTH), np.float32(1))
+                    numbers, scale = numbers * (np.float32(1) / excess), scale * excess
                 scales[block, row] = scale
-                store(at(packed, block, row), rotated * (np.float32(1) / scale) + 128.0)
+                store(at(packed, block, row), numbers + 128.0)
 
 
 @entry
@@ -101,7 +126,8 @@ def _multiply(
     inputs: Array,
     scales: Array,
     rows: int,
-    words: int | None,
+    words: int,
+    floating: bool | None,
     weights: Array,
     bias: Array,
     gated: bool,
@@ -111,7 +137,7 @@ def _multiply(
 ) -> None:
     """out = inputs · weights + bias.
 
-    Floats come with the number of `words` in a row, and int8 with `scales`. The other is None, which keeps
+    A row has `words` words. Either `floating` or, for int8, `scales` is given. The other is None, which keeps
     its branch from being compiled.
 
     If `gated`, half of each panel holds gates for the other half, and `out` gets silu(gate) * value.
@@ -124,8 +150,9 @@ def _multiply(
     while job < panels * parts:
         panel, part = divmod(job, parts)
         first, end = tiles * part // parts, tiles * (part + 1) // parts
-        pace = min(16, -(-height * WIDE // (depth * (end - first))))  # at most a cache line a step
         for block in range(blocks):
+            count = min(depth, words - block * depth)
+            pace = min(16, -(-height * WIDE // (count * (end - first))))  # at most a cache line a step
             b = at(weights, panel, block)
             ahead = at(weights, panel, block + 1)
             if block == blocks - 1:
@@ -135,15 +162,12 @@ def _multiply(
                 a, sums = at(inputs, block, tile * ROWS), at(scratch, thread, tile * TILE)
                 if block == 0:
                     store(sums, fill(load(at(bias, panel * WIDE), WIDE), TILE))
-                if words is not None:
-                    count = min(depth, words - block * depth)
+                if floating is not None:
                     store(sums, _tile(load(sums, TILE), a, depth, b, count, ahead, pace))
                 if scales is not None:
-                    start = fill(load(b, WIDE), TILE)
-                    exact = _tile(start, a, _INT8_DEPTH, b + INT8_HEADER * WIDE, depth, ahead, pace)
-                    scaled = to_float(exact) * load(floats(b + WIDE), WIDE)
+                    scaled = to_float(_int8_tile(a, b, count, ahead, pace)) * load(floats(b), WIDE)
                     store(sums, load(sums, TILE) + scaled * spread(at(scales, block, tile * ROWS), 1))
-                ahead = ahead + pace * depth
+                ahead = ahead + pace * count
                 if block == blocks - 1:
                     for row in range(tile * ROWS, min(rows, tile * ROWS + ROWS)):
                         _finish(at(scratch, thread, row * WIDE), at(out, row), panel, gated)
@@ -157,6 +181,23 @@ def _tile(sums: Vector, a: Pointer, stride: int, b: Pointer, count: int, ahead: 
     for k in range(middle, count):
         sums = _step(sums, a, stride, k, half(load(b + (k - middle) * WIDE, WIDE), 1), ahead + k * pace)
     return sums
+
+
+@inline
+def _int8_tile(a: Pointer, b: Pointer, count: int, ahead: Pointer, pace: int) -> Vector:
+    sums = _run(a, b + WIDE, 0, min(count, RUN), ahead, pace)
+    if RUN < INT8_WORDS:
+        for run in range(1, count // RUN):
+            sums = add_integers(sums, _run(a, b + (1 + run * (RUN + 1)) * WIDE, run * RUN, RUN, ahead, pace))
+    return sums
+
+
+@inline
+def _run(a: Pointer, b: Pointer, first: int, count: int, ahead: Pointer, pace: int) -> Vector:
+    sums = fill(offsets_of(load(b, WIDE)), TILE)
+    for k in range(first, first + count):
+        sums = _step(sums, a, INT8_WORDS, k, load(b + (k - first + 1) * WIDE, WIDE), ahead + k * pace)
+    return widen(sums, load(b, WIDE))
 
 
 @inline

@@ -8,7 +8,7 @@ numba's cache watches only the file that defines a kernel: after changing this o
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import cycle, islice
 from typing import Any, TypeVar, cast
 
@@ -26,8 +26,9 @@ WIDE = 64 if LANES == 16 else 16
 HALF = WIDE // 2
 ROWS = 6
 TILE = ROWS * WIDE  # a product's sums, which fill three quarters of the registers
-# Whether one instruction multiplies all the numbers in a 32-bit word. If not, `half` widens them first.
+# Whether one instruction multiplies all the numbers in a 32-bit word, and adds them to a 32-bit sum.
 BFLOAT16_DOT, INT8_DOT = "+avx512bf16" in FEATURES, "+avx512vnni" in FEATURES
+RUN = 64 if INT8_DOT else 8  # words of bytes that `dot` may add up before `widen`
 
 # These exist only inside compiled code.
 Pointer = Any
@@ -37,7 +38,7 @@ Array = Any
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
-_SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
+_SHORTS, _BYTES = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(ir.IntType(8), 4 * LANES)
 _FUSE = ("contract",)  # and no other liberty, so that NaN stays NaN
 
 
@@ -223,7 +224,7 @@ def store(builder: Any, kinds: Any, pointer: Any, vector: Any) -> None:
     for place, x in zip(_registers(builder, pointer, len(vector), element), vector, strict=True):
         if dtype == types.uint16:
             x = builder.lshr(_round_to_bfloat16(builder, x), _constant(16))
-        elif dtype in (types.uint8, types.int16):
+        elif dtype == types.uint8:
             x = builder.bitcast(builder.fadd(x, _constant(1.5 * 2**23)), _INTS)
         builder.store(
             x if element == _FLOAT else builder.trunc(x, ir.VectorType(element, LANES)), place, align=1
@@ -280,7 +281,7 @@ _overload(operator.truediv, "fdiv")
 
 
 def _in_halves(kind: Any) -> bool:
-    return {types.uint32: not BFLOAT16_DOT, types.int32: not INT8_DOT}.get(kind.dtype, False)
+    return kind.dtype == types.uint32 and not BFLOAT16_DOT
 
 
 @_primitive(lambda pointer: types.boolean)
@@ -290,43 +291,74 @@ def in_halves(builder: Any, kinds: Any, pointer: Any) -> Any:
 
 
 def _halved(words: Any, odd: Any) -> Any:
-    return _Vector(types.float32, words.lanes) if words.dtype == types.uint32 and not BFLOAT16_DOT else words
+    return _Vector(types.float32, words.lanes) if _in_halves(words) else words
 
 
 @_primitive(_halved)
 def half(builder: Any, kinds: Any, words: Any, odd: Any) -> Any:
-    """The even or the odd numbers, widened: bfloat16 to float32, bytes to int16. Or all, if `dot` can."""
+    """The even or the odd bfloat16, as float32. Or the words as they are, if `dot` takes them whole."""
     if not _in_halves(kinds[0]):
         return words
     odd = kinds[1].literal_value
-    if kinds[0].dtype == types.uint32:
-        bits = [builder.and_(x, _constant(-1 << 16)) if odd else builder.shl(x, _constant(16)) for x in words]
-        return [builder.bitcast(x, _FLOATS) for x in bits]
-    byte, shorts = _SHORTS([8] * 2 * LANES), [builder.bitcast(x, _SHORTS) for x in words]
-    return [builder.bitcast(builder.ashr(x if odd else builder.shl(x, byte), byte), _INTS) for x in shorts]
+    bits = [builder.and_(x, _constant(-1 << 16)) if odd else builder.shl(x, _constant(16)) for x in words]
+    return [builder.bitcast(x, _FLOATS) for x in bits]
 
 
 @_primitive(_longest)
 def dot(builder: Any, kinds: Any, sums: Any, a: Any, b: Any) -> Any:
     """sums + a·b in each lane, which holds a float32, two bfloat16 (uint32) or four bytes (int32).
 
-    The bytes of `a` are unsigned, and those of `b` signed. Without INT8_DOT, a lane holds two int16.
+    The bytes of `a` are unsigned, and those of `b` signed. Without INT8_DOT a lane of `sums` holds two
+    int16, for a word's first two bytes and its last two, and these wrap around.
     """
     if kinds[2].dtype == types.float32:
         return [
             call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, x, y, s) for s, x, y in _aligned(sums, a, b)
         ]
-    if _in_halves(kinds[2]):
-        name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-        a, b = ([builder.bitcast(x, _SHORTS) for x in vector] for vector in (a, b))
-        return [builder.add(s, call(builder, name, _INTS, x, y)) for s, x, y in _aligned(sums, a, b)]
+    if kinds[2].dtype == types.int32 and not INT8_DOT:
+        name = "llvm.x86.avx512.pmaddubs.w.512" if LANES == 16 else "llvm.x86.avx2.pmadd.ub.sw"
+        a, b = ([builder.bitcast(x, _BYTES) for x in vector] for vector in (a, b))
+        return [
+            builder.bitcast(
+                builder.add(builder.bitcast(s, _SHORTS), call(builder, name, _SHORTS, x, y)), _INTS
+            )
+            for s, x, y in _aligned(sums, a, b)
+        ]
     name = "avx512bf16.dpbf16ps" if kinds[2].dtype == types.uint32 else "avx512.vpdpbusd"
     return [call(builder, f"llvm.x86.{name}.512", s.type, s, x, y) for s, x, y in _aligned(sums, a, b)]
+
+
+@_primitive(_longest)
+def offsets_of(builder: Any, kinds: Any, header: Any) -> Any:
+    """Without INT8_DOT, each int16 of a run's header is an offset, and in its last seven bits a step."""
+    return header if INT8_DOT else [builder.and_(x, _constant(~0x7F007F)) for x in header]
+
+
+@_primitive(_longest)
+def widen(builder: Any, kinds: Any, sums: Any, header: Any) -> Any:
+    """What `dot` made of bytes as one int32 in each lane: each int16 times its step."""
+    if INT8_DOT:
+        return sums
+    name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
+    steps = [builder.and_(x, _constant(0x7F007F)) for x in header]
+    return [
+        call(builder, name, _INTS, *(builder.bitcast(x, _SHORTS) for x in both))
+        for both in _aligned(sums, steps)
+    ]
+
+
+@_primitive(_longest)
+def add_integers(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
+    return list(map(builder.add, a, b))
 
 
 @_primitive(lambda integers: _Vector(types.float32, integers.lanes))
 def to_float(builder: Any, kinds: Any, integers: Any) -> Any:
     return [builder.sitofp(x, _FLOATS) for x in integers]
+
+
+def _size(builder: Any, x: Any) -> Any:
+    return call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, x)
 
 
 def _larger(builder: Any, x: Any, y: Any) -> Any:
@@ -359,8 +391,32 @@ def total(builder: Any, kinds: Any, vector: Any) -> Any:
 @_primitive(lambda vector: types.float32)
 def magnitude(builder: Any, kinds: Any, vector: Any) -> Any:
     """The largest absolute value."""
-    sizes = [call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, x) for x in vector]
-    return _fold(builder, sizes, lambda x, y: _larger(builder, x, y))
+    return _fold(builder, [_size(builder, x) for x in vector], partial(_larger, builder))
+
+
+def _in_strands(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """Each lane gets its strand's result. A strand is the numbers whose products meet in one int16."""
+    size, results = 4 * RUN // LANES, []
+    for start in range(0, len(vector), size):
+        x = reduce(combine, vector[start : start + size])
+        for distance in (1, 4, 8)[: LANES.bit_length() - 2]:
+            x = combine(x, _swap(builder, x, distance))
+        results += [x] * size
+    return results
+
+
+@_primitive(_longest)
+def strand_length(builder: Any, kinds: Any, vector: Any) -> Any:
+    squares = _in_strands(builder, [builder.fmul(x, x) for x in vector], builder.fadd)
+    return [call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, x) for x in squares]
+
+
+@_primitive(_longest)
+def strand_peak(builder: Any, kinds: Any, vector: Any) -> Any:
+    """The largest absolute value of a number, or of the sum of a pair."""
+    larger = partial(_larger, builder)
+    peaks = [larger(_size(builder, x), _size(builder, builder.fadd(x, _swap(builder, x, 1)))) for x in vector]
+    return _in_strands(builder, peaks, larger)
 
 
 @_primitive(_longest)

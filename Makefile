@@ -10,7 +10,7 @@ demo: .venv/.torch
 	$(BIN)/python examples/demo.py $(MODEL)
 
 test: install tests/http/node/node_modules
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 install: .venv/.all
 

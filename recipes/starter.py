@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from benchmarks.process import serve
 from juece.evaluation import metrics
@@ -28,7 +28,19 @@ from juece.task_file import load_task
 from recipes import messages
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MESSAGES = 3000
+SETTINGS = (
+    f"--base={BASE}",
+    f"--glossary={Path(__file__).with_name('glossary.csv')}",
+    "--prompt=question-first",
+    "--no-echo",
+    "--head-width=256",
+    "--batch-tokens=1200",
+    "--learning-rate=0.0008",
+    "--head-learning-rate=0.0005",
+    "--hold-out=0.035",
+    "--validations=8",
+)
+MESSAGES = 4000
 MAX_BYTES, MAX_EXCESS_ECE = 15_000_000, 0.03
 
 
@@ -39,12 +51,12 @@ class Set(NamedTuple):
 
 
 SETS = {
-    "banking77": Set(8, 0.80, "Casanueva et al. 2020, PolyAI; CC BY 4.0"),
-    "clinc150": Set(10, 0.85, "Larson et al. 2019, Clinc; CC BY 3.0"),
-    "cold": Set(3, 0.70, "Deng et al. 2022; Apache-2.0"),
-    "csl_category": Set(6, 0.60, "Li et al. 2022; Apache-2.0"),
+    "banking77": Set(9, 0.80, "Casanueva et al. 2020, PolyAI; CC BY 4.0"),
+    "clinc150": Set(8, 0.85, "Larson et al. 2019, Clinc; CC BY 3.0"),
+    "cold": Set(2, 0.70, "Deng et al. 2022; Apache-2.0"),
+    "csl_category": Set(4, 0.60, "Li et al. 2022; Apache-2.0"),
     "uner_zh": Set(4, 0.50, "Mayhew et al. 2024, on UD Chinese GSDSimp; CC BY-SA 4.0"),
-    "wnut17": Set(3, 0.25, "Derczynski et al. 2017; CC BY 4.0"),
+    "wnut17": Set(2.5, 0.25, "Derczynski et al. 2017; CC BY 4.0"),
     "bfcl_tools": Set(0, 0, "the Berkeley Function Calling Leaderboard team; Apache-2.0"),
 }
 CALIBRATED = ("banking77", "clinc150", "csl_category")
@@ -80,8 +92,15 @@ It also saw {messages:,} made-up, model-labelled messages, which hold all of its
 """
 
 
-def juece(*arguments: object) -> None:
-    if status := subprocess.run([sys.executable, "-m", "juece", *map(str, arguments)]).returncode:
+def juece(*arguments: object, processes: int = 1) -> None:
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={processes}",
+    ] * (processes > 1)
+    if status := subprocess.run([sys.executable, *launcher, "-m", "juece", *map(str, arguments)]).returncode:
         sys.exit(status)
 
 
@@ -97,10 +116,11 @@ def gather(data: Path, path: Path) -> None:
 
 def shrink(best: Path, model: Path) -> None:
     model.mkdir(exist_ok=True)
-    for name in ("adapter_config.json", "decision_config.json", "span_head.safetensors"):
+    for name in ("adapter_config.json", "decision_config.json"):
         shutil.copyfile(best / name, model / name)
-    adapter = load_file(best / "adapter_model.safetensors")
-    save_file({name: one.bfloat16() for name, one in adapter.items()}, model / "adapter_model.safetensors")
+    for name in ("adapter_model.safetensors", "span_head.safetensors"):
+        halved = {key: tensor.half() for key, tensor in load_file(best / name).items()}
+        (model / name).write_bytes(save(halved, {"format": "pt"}))
 
 
 def calibrated_ece(decisions: list[Decision]) -> float:
@@ -137,15 +157,18 @@ def score(client: Any, folder: Path, sample: int | None) -> tuple[str, bool]:
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("options", nargs=-1)
-@click.option("--scale", default=1.0, help="Multiplies all epochs. At 1, the run has about 4M tokens.")
+@click.option("--scale", default=1.0, help="Multiplies all epochs. At 1, the run has about 2.4M tokens.")
 @click.option("--sample", type=click.IntRange(1), help="Score this many records of each set.")
-def main(data: Path, output: Path, options: tuple[str, ...], scale: float, sample: int | None) -> None:
+@click.option("--processes", default=1, help="That train together. On a CPU, one for each core is fastest.")
+def main(
+    data: Path, output: Path, options: tuple[str, ...], scale: float, sample: int | None, processes: int
+) -> None:
     output.mkdir(parents=True, exist_ok=True)
     rows, run, model = output / "rows.jsonl", output / "runs" / "starter", output / "starter"
     gather(data, rows)
     repeats = [f"--repeat={name}={entry.epochs}" for name, entry in SETS.items() if entry.epochs]
-    settings = ["--prompt=question-first", "--no-echo", "--head-width=256", "--hold-out=0.04", *repeats]
-    juece("train", rows, "--base", BASE, "--output", run, "--resume", "--epochs", scale, *settings, *options)
+    settings = [*SETTINGS, *repeats, f"--epochs={scale}", *options]
+    juece("train", rows, "--output", run, "--resume", *settings, processes=processes)
     juece("calibrate", run / "best")
     shrink(run / "best", model)
 

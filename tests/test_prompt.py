@@ -211,3 +211,8 @@ def test_question_first_extraction_joins_a_space_to_the_next_unit(question_first
         bounds[6] - 1,
         *[bounds[7] - 1] * 2,
     )
+
+
+def test_a_checkpoints_digest_is_the_same_in_every_release():
+    """Threshold files, labelling runs and training runs hold it."""
+    assert open_checkpoint(TINY).digest() == "810f7503870ce58964c9ccb6590c3bde"

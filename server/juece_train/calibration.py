@@ -14,12 +14,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from tqdm import tqdm
 
-from juece.cli.labelled import write
 from juece.errors import InvalidArgumentError
 from juece.evaluation import metrics
 from juece.evaluation.predict import predict
 from juece.evaluation.records import Record, stratified_sample
 from juece.evaluation.runs import Decision
+from juece.files import write
 from juece_server import Pipeline
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint, read_json
 from juece_train.base import base_of

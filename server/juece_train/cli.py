@@ -16,6 +16,7 @@ from juece.evaluation.records import Record
 from juece.tables import Layout
 from juece.task_file import Task, load_task
 from juece_server.model.errors import LoadError
+from juece_train.glossary import read_glossary
 from juece_train.settings import Resources, Settings
 
 
@@ -88,6 +89,12 @@ def _repeats(context: click.Context, option: click.Parameter, given: Sequence[st
 )
 @_option("--head-learning-rate", _POSITIVE, "The span head's peak rate.")
 @_option("--rank", click.IntRange(1, 1024), "Of a new adapter.")
+@click.option(
+    "--glossary",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=lambda _, __, path: read_glossary(path) if path else {},
+    help="A table of characters that get tokens of their own, with their meanings.",
+)
 @_option("--rlcd", bool, "Add the RLCD term to the loss of decisions.")
 @_option("--echo/--no-echo", bool, "Show a text once before its spans are read.")
 @_option("--head-width", click.IntRange(2, 8192), "Of a new span head.")
@@ -96,7 +103,9 @@ def _repeats(context: click.Context, option: click.Parameter, given: Sequence[st
 @_option("--validations", _COUNT, "How often the held-out records are scored.")
 @_option("--seed", click.IntRange(0, 2**32 - 1), "Of the split, the order and the first weights.")
 @_option("--device", click.Choice(["auto", "cpu", "cuda"]), "CUDA_VISIBLE_DEVICES picks among GPUs.")
-@_option("--precision", click.Choice(["auto", "float32", "bfloat16"]), "auto is the device's faster one.")
+@_option(
+    "--precision", click.Choice(["auto", "float32", "bfloat16", "int8"]), "Of the base. auto is never int8."
+)
 @_option("--threads", _COUNT, "For each process.  [default: torch's]")
 @_option("--pass-tokens", _COUNT, "Tokens in one forward pass, which decides the memory.")
 @_option("--recompute", bool, "Save memory by computing activations twice.")

@@ -100,9 +100,8 @@ class Bundler:
             except InvalidArgumentError:
                 self.too_long.add(record.id)
                 continue
-            if ask.type == "choice" and self._random.random() * self._hinted < HINTS * (
-                self._hinted - position
-            ):
+            hints = HINTS * (self._hinted - position)  # of `hinted`
+            if ask.type == "choice" and self._random.random() * self._hinted < hints:
                 state = self._hint(record.state, option_line(drawn, dict(options)[drawn]), position)
                 with suppress(InvalidArgumentError):  # it would be too long
                     read = self._compiler.decision(state).read(ask.instructions, options, "")

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def export_model(
     shape, quantised = supported_shape(source), form == "gguf-q8_0"
     if form != "safetensors" and not find_spec("llama_cpp"):
         raise LoadError("a GGUF file is checked with llama.cpp; install Juece with its 'gguf' extra too")
+    if source.decision.characters:
+        shape = replace(shape, vocabulary=source.decision.characters.end)
     licence, terms = licence_of(source)
     with publishing(output) as draft:
         for path in [*(source.folder / name for name in _COPIED), *terms]:
@@ -77,17 +80,18 @@ def _merged(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
             for saved in file.offset_keys():
                 if (name := plain_name(saved)).startswith(_TEXT_MODEL) and "rotary_emb" not in name:
                     tensor = file.get_tensor(saved)
-                    yield (
-                        name,
-                        adapter.merge(name, tensor) if adapter and name.endswith(".weight") else tensor,
-                    )
+                    if adapter and name.endswith(".weight"):
+                        tensor = adapter.merge(name, tensor)
+                    # The output layer must be as tall as the embedding, though only its letters are read.
+                    tall = name.startswith(("embed_tokens.", "lm_head."))
+                    yield name, adapter.extend(tensor) if adapter and tall else tensor
     if adapter:
         adapter.check_merged()
 
 
 def _write_configs(source: Checkpoint, shape: Shape, folder: Path, name: str) -> None:
     config = {key: value for key, value in source.config.items() if key != "torch_dtype"}
-    config |= {"dtype": "bfloat16", "tie_word_embeddings": shape.tied}
+    config |= {"dtype": "bfloat16", "tie_word_embeddings": shape.tied, "vocab_size": shape.vocabulary}
     if "text_config" in read_json(source.folder / "config.json"):
         config["architectures"] = ["Qwen3_5ForCausalLM"]
     (folder / "config.json").write_text(json.dumps(config, indent=2))
@@ -111,7 +115,9 @@ def _card(source: Checkpoint, name: str, licence: str | None, terms: list[Path],
     if (run := Run.around(source.adapter)) and source.adapter:
         progress = Progress.model_validate_json((source.adapter / "progress.json").read_bytes())
         facts["Training"] = f"{len(progress.losses):,} steps, {progress.tokens:,} tokens"
-        facts["Settings"] = f"`{run.manifest().settings.model_dump_json(exclude={'base', 'revision'})}`"
+        facts["Settings"] = (
+            f"`{run.manifest().settings.model_dump_json(exclude={'base', 'revision', 'glossary'})}`"
+        )
         for scored in progress.validations[-1:]:
             for metric, score in scored.scores.items():
                 facts[f"{metric}, on the records for model selection at step {scored.step:,}"] = (

@@ -1,5 +1,6 @@
 """The model in training: a frozen base, a LoRA adapter and perhaps a span head."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,18 +8,20 @@ from typing import Any, NamedTuple
 
 import peft
 import torch
+import torch.nn.functional as F
 import transformers
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from juece_server.engines.torch.adapter import Adapter
 from juece_server.engines.torch.stock import load_model
-from juece_server.model.checkpoint import HEAD_FILE, Checkpoint
+from juece_server.model.checkpoint import CHARACTER_ROWS, HEAD_FILE, Checkpoint
 from juece_server.model.config import DecisionConfig
 from juece_server.model.errors import LoadError
+from juece_server.model.reads import Tokens
 from juece_server.model.span_head import load_head
 from juece_train.base import base_of
-from juece_train.examples import Bundle, Decision, Marks
+from juece_train.examples import Bundle, Decision, Example, Marks
 from juece_train.head import Candidates, SpanHead
 from juece_train.losses import Letters
 from juece_train.packing import GatedDelta, Pack, attention
@@ -33,13 +36,17 @@ class Readout(NamedTuple):
 
 
 class Network(nn.Module):
-    """If the base has an adapter or a span head, training goes on from those."""
+    """If the base has an adapter or a span head, training goes on from those.
+
+    `meanings` has, for each new character, the tokens from whose embeddings it starts.
+    """
 
     def __init__(
         self,
         base: Checkpoint,
         config: DecisionConfig,
         letters: Sequence[int],
+        meanings: Sequence[Tokens],
         rank: int,
         device: torch.device,
         dtype: torch.dtype,
@@ -60,6 +67,11 @@ class Network(nn.Module):
                 module.p = 0.0
             elif isinstance(module, peft.tuners.lora.LoraLayer):  # autocast would only cast the inputs back
                 module.cast_input_dtype_enabled = False
+        self._embedding = embedding = model.get_input_embeddings().weight.detach()
+        rows = Adapter(base.adapter).characters if base.adapter else None
+        if meanings:
+            rows = torch.stack([embedding[list(tokens)].float().mean(0) for tokens in meanings])
+        self.characters = None if rows is None else nn.Parameter(rows.to(device, torch.float32))
         self.head = SpanHead(config.extraction.head).to(device) if config.extraction else None
         if self.head and base.head:
             tensors = load_head(base.head_files, self.head.config)
@@ -73,12 +85,30 @@ class Network(nn.Module):
     def recompute_activations(self) -> None:
         self.lora.gradient_checkpointing_enable({"use_reentrant": False})
 
+    def quantise(self) -> None:
+        """On tokens that are the same in every process, and when a run is resumed."""
+        from juece_train.quantised import quantise  # it loads numba
+
+        quantise(self)
+        tokens = torch.randint(
+            min(len(self._embedding), 1 << 15), [96], generator=torch.Generator().manual_seed(0)
+        )
+        first, *rest = tokens.tolist()
+        hidden = self([Bundle((first,), 0, [Example(0, "", tuple(rest), Decision((), False))], len(rest))])
+        (hidden @ self._letters.T).logsumexp(1).sum().backward()
+        self.zero_grad()
+
     def forward(self, bundles: Sequence[Bundle]) -> Tensor:
         """Every token's final hidden state."""
         pack = Pack(bundles, self._letters.device)
         model = self.lora.get_base_model().model
+        added = pack.tokens - len(self._embedding)
+        inputs = F.embedding(pack.tokens * (added < 0), self._embedding)
+        if self.characters is not None:
+            own = F.embedding(added.clamp(min=0), self.characters).to(inputs.dtype)
+            inputs = inputs.where(added[..., None] < 0, own)
         hidden: Tensor = model(
-            pack.tokens, position_ids=pack.positions, use_cache=False, pack=pack
+            inputs_embeds=inputs, position_ids=pack.positions, use_cache=False, pack=pack
         ).last_hidden_state[0]
         return hidden
 
@@ -101,6 +131,8 @@ class Network(nn.Module):
         """Write a folder that `juece serve` takes."""
         self.lora.peft_config["default"].save_pretrained(folder)
         adapter = peft.get_peft_model_state_dict(self.lora, save_embedding_layers=False)
+        if self.characters is not None:
+            adapter[CHARACTER_ROWS] = self.characters.data
         save_file(adapter, folder / "adapter_model.safetensors", {"format": "pt"})
         if self.head:
             save_file(self.head.state_dict(prefix="span_head."), folder / HEAD_FILE)
@@ -114,7 +146,9 @@ def _adapted(model: Any, base: Checkpoint, rank: int) -> Any:
         )
         return peft.get_peft_model(model, settings)
     Adapter(base.adapter)  # refuses what the server could not merge
-    adapted = peft.PeftModel.from_pretrained(model, base.adapter, is_trainable=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", rf".*unexpected adapter keys: \['{CHARACTER_ROWS}'\]")
+        adapted = peft.PeftModel.from_pretrained(model, base.adapter, is_trainable=True)
     if any(parameter.requires_grad for parameter in model.lm_head.parameters()):
         raise LoadError(f"{base.adapter} adapts the output layer; export it, and train on the result")
     return adapted

@@ -3,9 +3,10 @@
 Every other layer treats each token alone, so a bundle's head is computed once for all of its tails.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -28,7 +29,8 @@ class Pack:
         self.device = device
         self.heads: list[_Run] = []
         self.tails: list[_Run] = []
-        self.masks: list[Tensor | None] = []  # for each bundle of several tails, the rows that those see
+        # Attention takes each bundle's head, and then a few tails at a time with a mask of what they see.
+        self.parts: list[tuple[int, Tensor | None]] = []
         tokens: list[int] = []
         positions: list[int] = []
         for number, bundle in enumerate(bundles):
@@ -40,7 +42,7 @@ class Pack:
             self.tails += tails
             tokens += chain.from_iterable(pieces)
             positions += chain(range(shared), *(range(shared, shared + length) for length in lengths[1:]))
-            self.masks.append(_mask(lengths, device) if len(tails) > 1 else None)
+            self.parts += _parts(lengths, device)
         self.sizes = [bundle.tokens for bundle in bundles]
         self.tokens, self.positions = (torch.tensor([row], device=device) for row in (tokens, positions))
 
@@ -69,23 +71,33 @@ class Pack:
         return batches
 
 
-def _mask(lengths: list[int], device: torch.device) -> Tensor:
-    owners = torch.repeat_interleave(torch.tensor(lengths)).to(device)
-    return ((owners[lengths[0] :, None] == owners) | (owners == 0)).tril(lengths[0])
+def _parts(lengths: list[int], device: torch.device) -> Iterator[tuple[int, Tensor | None]]:
+    """A CPU pays for all that a mask hides, and a GPU more for each call."""
+    head, *tails = lengths
+    if len(tails) == 1:
+        yield sum(lengths), None
+        return
+    yield head, None
+    while tails:
+        ends = list(accumulate(tails))
+        count = bisect_left(ends, 48) + 1 if device.type == "cpu" else len(tails)
+        owners = torch.repeat_interleave(torch.tensor([head, *tails[:count]])).to(device)
+        yield len(owners) - head, ((owners[head:, None] == owners) | (owners == 0)).tril(head)
+        tails = tails[count:]
 
 
 def attention(
     _: object, query: Tensor, key: Tensor, value: Tensor, *__: Any, scaling: float, pack: Pack, **___: Any
 ) -> tuple[Tensor, None]:
     """For transformers' attention interface. Tensors are [1, heads, rows, size]."""
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    parts = []
-    for mask, q, k, v in zip(pack.masks, *(x.split(pack.sizes, 2) for x in (query, key, value)), strict=True):
-        end = q.shape[2] - (0 if mask is None else len(mask))
-        queries, keys, values = (x[:, :, :end] for x in (q, k, v))
-        parts.append(F.scaled_dot_product_attention(queries, keys, values, is_causal=True, scale=scaling))
-        if mask is not None:
-            parts.append(F.scaled_dot_product_attention(q[:, :, end:], k, v, mask, scale=scaling))
+    attend = partial(F.scaled_dot_product_attention, scale=scaling, enable_gqa=True)
+    sizes, parts = [size for size, _ in pack.parts], []
+    for (_, mask), q, k, v in zip(pack.parts, *(x.split(sizes, 2) for x in (query, key, value)), strict=True):
+        if mask is None:
+            head_keys, head_values = k, v
+            parts.append(attend(q, k, v, is_causal=True))
+        else:
+            parts.append(attend(q, torch.cat([head_keys, k], 2), torch.cat([head_values, v], 2), mask))
     return torch.cat([part.transpose(1, 2) for part in parts], dim=1), None
 
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from juece.errors import InvalidArgumentError
 from juece.evaluation.records import Record
+from juece.files import replacing
 from juece_train.corpus import Corpus, digest, write_corpus
 from juece_train.folders import publishing, recover
 from juece_train.settings import Settings
@@ -126,16 +127,19 @@ class Run:
         right.plot(steps, [one.score for one in progress.validations], "k--", label="mean")
         right.set(title="Held-out scores", xlabel="step", ylim=(0, 1))
         right.legend(fontsize="small")
-        figure.savefig(self.folder / ".curves.png", dpi=110)
-        (self.folder / ".curves.png").replace(self.folder / "curves.png")
+        with replacing(self.folder / "curves.png") as draft:
+            figure.savefig(draft, dpi=110)
 
     def _check(self, settings: Settings, base: str, records: str) -> None:
         earlier = self.manifest()
         changes = [
             f"--{name.replace('_', '-')} was {old}, not {getattr(settings, name)}"
             for name, old in earlier.settings
-            if name not in ("base", "revision") and old != getattr(settings, name)
+            if name not in ("base", "revision", "glossary") and old != getattr(settings, name)
         ]
+        changes += ["the glossary has changed"] * (
+            [*settings.glossary.items()] != [*earlier.settings.glossary.items()]
+        )
         changes += ["the base model has changed"] * (base != earlier.base)
         changes += ["the records have changed"] * (records != earlier.records)
         if changes:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Schedule:
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         self._corpus, self._settings = corpus, settings
         self.order = _mix(corpus, settings)
+        self.cost = cache(self._cost)
         self.too_long: set[str] = set()
         self.unreachable: set[str] = set()
 
@@ -62,7 +64,7 @@ class Schedule:
         bundler.add(enumerate(self._corpus.read(self._corpus.numbers(Part.SELECTION))))
         return self._noted(bundler)
 
-    def cost(self, compiler: Compiler) -> float:
+    def _cost(self, compiler: Compiler) -> float:
         """The tokens that a record takes under this compiler's prompt, on a sample."""
         sample, most = self.order[:2048], compiler.config.max_options
         bundler = Bundler(compiler, "cost", lambda _: (most // 2, most))

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -21,17 +20,9 @@ from juece.evaluation.records import Record
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint
-from juece_server.model.config import (
-    QUESTION_FIRST,
-    STATE_FIRST,
-    DecisionConfig,
-    ExtractionConfig,
-    HeadConfig,
-    PromptVersion,
-)
-from juece_server.model.prompt import Compiler
 from juece_train.base import supported_shape
 from juece_train.corpus import Part
+from juece_train.design import design
 from juece_train.examples import Bundle
 from juece_train.folders import publishing
 from juece_train.losses import span_loss
@@ -42,7 +33,6 @@ from juece_train.settings import Resources, Settings
 from juece_train.validation import Tally
 
 WARM_UP, DECAY = 0.05, 0.6  # the shares of the run in which the learning rate rises and falls
-PROMPTS: dict[str, PromptVersion] = {"question-first": QUESTION_FIRST, "state-first": STATE_FIRST}
 
 
 def train_model(
@@ -71,11 +61,8 @@ class Trainer:
         self._schedule = Schedule(corpus, settings)
         counts = (f"{len(corpus.numbers(part)):,} for {part.name.lower()}" for part in Part)
         self._say(f"Records: {', '.join(counts)}.")
-        self._compiler = self._choose_prompt(base)
-        decides = ((base.adapter or base.folder) / "decision_config.json").exists()
-        self._knows_prompt = decides and base.decision.prompt_version == self._compiler.config.prompt_version
-        if decides and not self._knows_prompt:
-            self._say("The base was trained with the other prompt. To build on that, name it with --prompt.")
+        self._design = design(run.folder, base, settings, self._schedule, corpus.extracts, self._say)
+        self._compiler = self._design.compiler
         self._held_out = self._schedule.validation(self._compiler)
         if not self._held_out:
             raise InvalidArgumentError(
@@ -83,22 +70,27 @@ class Trainer:
             )
 
         torch.manual_seed(settings.seed)
-        dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
+        precision = choose_precision(resources.precision, accelerator.device)
+        dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
         config, letters = self._compiler.config, self._compiler.letters
-        self._network = Network(base, config, letters, settings.rank, accelerator.device, dtype)
+        self._network = Network(
+            base, config, letters, self._design.meanings, settings.rank, accelerator.device, dtype
+        )
+        if precision == "int8":
+            self._network.quantise()
         if resources.recompute:
             self._network.recompute_activations()
         self._weights = self._network.trained()
         rate = settings.learning_rate or min(1e-3, 0.6 / base.config["hidden_size"])
         groups = [
             {"params": [w for name, w in self._weights.items() if name.startswith(part)], "peak": peak}
-            for part, peak in (("lora", rate), ("head", settings.head_learning_rate))
+            for part, peak in ((("lora", "characters"), rate), ("head", settings.head_learning_rate))
         ]
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
         self._progress = self._restore(last) if (last := run.folder / "last").exists() else Progress()
         self._say(
             f"Training {sum(map(Tensor.numel, self._weights.values())):,} weights "
-            f"on {accelerator.device.type} in {str(dtype)[6:]}, from step {len(self._progress.losses):,}."
+            f"on {accelerator.device.type} in {precision}, from step {len(self._progress.losses):,}."
         )
 
     def train(self) -> None:
@@ -107,7 +99,7 @@ class Trainer:
         started = logged = time.monotonic()
         before = progress.tokens
         with tqdm(total=1, initial=progress.share, bar_format=layout, disable=None if main else True) as bar:
-            for step in self._schedule.steps(self._compiler, not self._knows_prompt, progress.following):
+            for step in self._schedule.steps(self._compiler, self._design.hints, progress.following):
                 progress.losses.append(self._update(step))
                 progress.tokens += sum(bundle.tokens for bundle in step.bundles)
                 progress.following, progress.share, count = step.following, step.end, len(progress.losses)
@@ -218,32 +210,6 @@ class Trainer:
             }
         return Progress.model_validate_json((folder / "progress.json").read_bytes())
 
-    def _choose_prompt(self, base: Checkpoint) -> Compiler:
-        settings, extraction = self._settings, None
-        if self._corpus.extracts:
-            width, size = settings.head_width, base.config["hidden_size"]
-            head = HeadConfig(hidden_size=size, inner=width, out=width // 2)
-            own = base.decision.extraction if base.head else None
-            extraction = ExtractionConfig(head=own.head if own else head, echo=settings.echo)
-        elif base.head:
-            self._say("The records have no spans, so the model will lose the base's span head.")
-        compilers = {}
-        for name in PROMPTS if settings.prompt == "auto" else [settings.prompt]:
-            config = DecisionConfig(
-                model_name=self._run.folder.resolve().name,
-                prompt_version=PROMPTS[name],
-                max_length=settings.max_length,
-                extraction=extraction,
-            )
-            compilers[name] = Compiler(
-                replace(base, decision=config, head=self._run.folder if extraction else None)
-            )
-        costs = {name: self._schedule.cost(compiler) for name, compiler in compilers.items()}
-        chosen, *others = sorted(costs, key=costs.__getitem__)
-        against = "".join(f", against {costs[name]:,.0f} for {name}" for name in others)
-        self._say(f"Prompt: {chosen}, at {costs[chosen]:,.0f} tokens a record{against}.")
-        return compilers[chosen]
-
     def _conclude(self) -> None:
         progress, best = self._progress, self._run.folder / "best"
         if progress.too_long:
@@ -263,6 +229,11 @@ class Trainer:
 
 def _accelerate(resources: Resources) -> Accelerator:
     device = choose_device(resources.device)
+    if resources.precision == "int8":
+        from juece_server.engines.torch import cpu
+
+        if device.type != "cpu" or not (cpu.HAS_INT8 and cpu.threads.HAS_THREADS):
+            raise InvalidArgumentError("--precision int8 needs --device cpu, AVX2 and torch with OpenMP")
     mixed = "bf16" if choose_precision(resources.precision, device) == "bfloat16" else "no"
     # The others wait while the first process reads the data.
     patience = InitProcessGroupKwargs("nccl" if device.type == "cuda" else None, timeout=timedelta(days=1))

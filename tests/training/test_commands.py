@@ -17,6 +17,10 @@ from juece.evaluation.predict import predict
 from juece.evaluation.records import read_records
 from juece.task_file import load_task
 from juece_server import Pipeline
+from juece_server.engines.torch import cpu
+from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.errors import LoadError
+from juece_server.model.prompt import Compiler
 from juece_server.model.span_head import load_head
 from juece_train import exporting
 from juece_train.corpus import Part
@@ -203,3 +207,68 @@ def test_a_folder_is_whole_after_any_failure(tmp_path):
     folder.rename(tmp_path / ".best.juece-old")  # as a kill between the two renames leaves it
     recover(folder)
     assert [path.name for path in tmp_path.rglob("*")] == ["best", "a"]
+
+
+@pytest.fixture(scope="module")
+def glossed(tmp_path_factory):
+    """A finished run with characters of its own, in int8 where the CPU has it."""
+    folder = tmp_path_factory.mktemp("glossed")
+    glossary = folder / "glossary.csv"
+    glossary.write_text("Words\n\nCharacter;Meaning\n故;fault\n障;block\n\n杭;city\n·;.\n", "utf-16")
+    options = ("--epochs", 3, "--learning-rate", 0.004, "--hold-out", 0.2, "--no-echo", "--validations", 1)
+    more = ("--batch-tokens", 200, "--head-learning-rate", 0.001, "--glossary", glossary)
+    arguments = ("train", *write(folder, rows(120)), *QUICK, *options, *more)
+    arguments += ("--precision", "int8") * cpu.HAS_INT8
+    juece(*arguments, "--output", folder / "run")
+    return folder / "run" / "best", arguments
+
+
+@pytest.mark.parametrize("form", [None, "safetensors", "gguf-bf16"])
+def test_a_glossary_gives_characters_tokens_that_are_learnt_and_served(glossed, tmp_path, form):
+    model = glossed[0]
+    if form:
+        juece("export", glossed[0], "--output", model := tmp_path / "model", "--format", form, "--threads", 1)
+    first = open_checkpoint(TINY).config["vocab_size"]
+    plain, tokenizer = (Compiler(open_checkpoint(one)).tokenizer for one in (TINY, model))
+    assert tokenizer.encode("a·故障") == (*plain.encode("a·"), first, first + 1)
+    path, _, task = write(tmp_path, rows(40, seed=1))
+    with Pipeline.from_pretrained(model, threads=1) as pipeline:
+        run = predict(pipeline, list(read_records(path, load_task(task))))
+    urgent = [one for one in run.decisions if one.ask.name == "urgent"]
+    assert metrics.decision_metrics(urgent)["accuracy"] > 0.9
+    assert metrics.span_metrics(run.extractions)["span_f1"] > 0.7
+
+
+def test_training_goes_on_with_the_characters_of_its_base(glossed, tmp_path):
+    model, arguments = glossed
+    refusal = juece(*arguments, "--base", model, "--output", tmp_path / "refused", fails=True)
+    assert "leave --glossary out" in refusal
+    options = ("--base", model, "--learning-rate", 1e-9, "--head-learning-rate", 1e-9, "--validations", 1)
+    juece("train", *write(tmp_path, rows(12)), *QUICK, *options, "--epochs", 1, "--output", tmp_path / "run")
+    torch.testing.assert_close(weights(tmp_path / "run" / "last"), weights(model))
+    assert config(tmp_path / "run" / "last")["characters"] == config(model)["characters"]
+
+
+def test_characters_without_their_rows_are_refused(glossed, tmp_path):
+    model = shutil.copytree(glossed[0], tmp_path / "model")
+    settings = config(model)
+    settings["characters"]["text"] += "多"
+    (model / "decision_config.json").write_text(json.dumps(settings))
+    with pytest.raises(LoadError, match="characters in decision_config"):
+        open_checkpoint(model)
+
+
+@pytest.mark.parametrize(
+    ("lines", "named"),
+    [
+        ("character,meaning\n故障,fault", "row 2: '故障' is not one character"),
+        ("character,meaning\na,one", "outside ASCII"),
+        ("character,meaning\n故,", "row 2: the meaning"),
+        ("character,meaning\n故,fault\n故,story", "row 3: 故 already has"),
+        ("word,meaning\n故,fault", "no column"),
+    ],
+)
+def test_a_bad_glossary_is_named(tmp_path, lines, named):
+    (tmp_path / "glossary.csv").write_text(lines, "utf-8-sig")
+    options = ("--glossary", tmp_path / "glossary.csv", "--output", tmp_path / "run")
+    assert named in juece("train", *write(tmp_path, rows(9)), *QUICK, *options, fails=True)

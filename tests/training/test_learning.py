@@ -18,6 +18,7 @@ from juece.evaluation.gold import Span
 from juece.evaluation.records import Record
 from juece.requests import Ask
 from juece_server import Pipeline
+from juece_server.engines.torch import cpu
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.config import QUESTION_FIRST, STATE_FIRST
 from juece_server.model.prompt import UNIT, Compiler
@@ -58,7 +59,7 @@ def bundled(compiler, records, size=16):
 
 def network_for(base, compiler, dtype=torch.float32):
     torch.manual_seed(0)
-    network = Network(base, compiler.config, compiler.letters, 2, torch.device("cpu"), dtype)
+    network = Network(base, compiler.config, compiler.letters, (), 2, torch.device("cpu"), dtype)
     for name, weight in network.trained().items():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
@@ -118,15 +119,17 @@ def test_training_sees_the_probabilities_that_are_served(tmp_path, family, versi
         juece("export", tmp_path, "--output", tmp_path / "out", "--format", "gguf-bf16", "--threads", 1)
 
 
-def test_sharing_a_head_changes_no_gradient_and_bfloat16_changes_little(compilers):
+def test_sharing_a_head_changes_no_gradient_and_rounding_changes_little(compilers):
     compiler = compilers[QUESTION_FIRST]
-    texts = ("好", "Ann is in Oslo", "没有收到")
+    texts = ("好", "Ann is in Oslo", "没有收到", "The parcel is late. " * 5, "a", "b")
     records = [Record("", "", "", text, {SCORE: {"2": 1}}, text, TYPES) for text in texts]
     shared = bundled(compiler, records).bundles
     apart = [replace(b, examples=[one], tail_tokens=len(one.tail)) for b in shared for one in b.examples]
 
-    def gradient(bundles, dtype=torch.float32):
+    def gradient(bundles, dtype=torch.float32, int8=False):
         network = network_for(BASE, compiler, dtype)
+        if int8:
+            network.quantise()
         with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
             hidden = network(bundles)
         readouts = list(network.read_out(bundles, hidden))
@@ -137,6 +140,10 @@ def test_sharing_a_head_changes_no_gradient_and_bfloat16_changes_little(compiler
     expected = gradient(apart)
     assert len(shared) < len(apart) and (gradient(shared) - expected).norm() < 1e-4 * expected.norm()
     assert torch.cosine_similarity(gradient(shared, torch.bfloat16), expected, dim=0) > 0.95
+    if cpu.HAS_INT8:
+        rounded = gradient(shared, int8=True)
+        assert torch.cosine_similarity(rounded, expected, dim=0) > 0.95
+        assert rounded.norm() == pytest.approx(expected.norm().item(), rel=0.1)
 
 
 @pytest.fixture(scope="module")

@@ -10,12 +10,14 @@ import pydantic
 import xxhash
 from safetensors import SafetensorError, safe_open
 
-from juece_server.model.config import DecisionConfig
+from juece_server.model.config import Characters, DecisionConfig
 from juece_server.model.errors import LoadError
 from juece_server.model.hub import fetch
 
 DEFAULT_MODEL = "quincyqiang/chinese-decision-unified-0.8b"
+STARTER = Path(__file__).parent.parent / "starter"
 HEAD_FILE = "span_head.safetensors"
+CHARACTER_ROWS = "characters"  # an adapter's tensor of rows to append to the embedding
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,9 @@ _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 def open_checkpoint(
     model: str | Path, adapter: str | Path | None = None, revision: str | None = None
 ) -> Checkpoint:
-    """Open a hub id, a folder or a `.gguf` file. A folder that holds only an adapter names its base model."""
+    """Open a hub id, a folder, a `.gguf` file or `starter`. A folder with only an adapter names its base."""
+    if model == STARTER.name and not Path(model).exists():
+        model = STARTER
     path = Path(model).expanduser()
     gguf = require(path).absolute() if path.suffix == ".gguf" and not path.is_dir() else None
     folder = gguf.parent if gguf else fetch(str(model), revision)
@@ -92,13 +96,16 @@ def open_checkpoint(
         _tensor_names(lora / _ADAPTER_FILES[1])
     # An adapter changes the logits and hidden states, so the base model's temperature and head do not apply.
     decision = _decision_config((lora or folder) / "decision_config.json")
+    config = config.get("text_config", config)
+    if decision.characters:
+        _check_characters(decision.characters, config, lora)
     return Checkpoint(
         name=decision.model_name or name,
         folder=folder,
         weights=weights,
         adapter=lora,
         head=_head(lora or folder, () if lora else weights) if decision.extraction else None,
-        config=config.get("text_config", config),
+        config=config,
         decision=decision,
     )
 
@@ -125,6 +132,18 @@ def _decision_config(path: Path) -> DecisionConfig:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise LoadError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+
+def _check_characters(characters: Characters, config: dict[str, Any], adapter: Path | None) -> None:
+    rows = config.get("vocab_size", 0)
+    if adapter:
+        with safe_open(adapter / _ADAPTER_FILES[1], "numpy") as file:
+            if CHARACTER_ROWS in file.offset_keys():
+                rows += file.get_slice(CHARACTER_ROWS).get_shape()[0]
+    if characters.end != rows:
+        raise LoadError(
+            f"the characters in decision_config.json call for {characters.end:,} tokens, not {rows:,}"
+        )
 
 
 def _weights(folder: Path) -> tuple[Path, ...]:

@@ -24,6 +24,17 @@ class ExtractionConfig(BaseModel, frozen=True):
     echo: bool = True
 
 
+class Characters(BaseModel, frozen=True):
+    """Characters that have a token of their own, which the tokenizer's files do not list."""
+
+    first_token: PositiveInt
+    text: Annotated[str, Field(pattern=r"^[^\x00-\x7f]+$")]  # in the order of their tokens
+
+    @property
+    def end(self) -> int:
+        return self.first_token + len(self.text)
+
+
 class DecisionConfig(BaseModel, frozen=True):
     model_name: str | None = None
     temperature: Annotated[FiniteFloat, Field(gt=0)] = 1.0
@@ -31,3 +42,5 @@ class DecisionConfig(BaseModel, frozen=True):
     max_length: PositiveInt = 16384
     max_options: Annotated[int, Field(ge=4, le=26)] = 26
     extraction: ExtractionConfig | None = None
+    # A dump of this class goes into every fingerprint, and those are stored in threshold files and runs.
+    characters: Characters | None = Field(None, exclude_if=lambda value: value is None)

@@ -30,7 +30,7 @@ def fetch(name: str, revision: str | None = None) -> Path:
             raise LoadError(f"{name} is a folder, so it has no revision {revision!r}")
         return Path(name).expanduser().resolve()
     if name.count("/") != 1 or name.startswith(("/", ".", "~")):
-        raise LoadError(f"{name} is not a folder, a .gguf file or a hub id such as owner/model")
+        raise LoadError(f"{name} is not a folder, a .gguf file, starter or a hub id such as owner/model")
     try:
         return _download(name, revision)
     except errors.HFValidationError as error:

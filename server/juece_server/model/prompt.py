@@ -52,7 +52,7 @@ class Compiler:
         self.max_length = checkpoint.max_length
         self.extracts = checkpoint.head is not None
         self.question_first = self.config.prompt_version == QUESTION_FIRST
-        self.tokenizer = Tokenizer(checkpoint.folder)
+        self.tokenizer = Tokenizer(checkpoint.folder, self.config.characters)
         self.letters = [self.tokenizer.letter(letter) for letter in ascii_uppercase]
         if self.extracts and not self.question_first and _TURN not in self.tokenizer.controls:
             raise LoadError(f"the model has a span head, but its tokenizer has no {_TURN}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import tokenizers
 
 from juece_server.model.checkpoint import require
+from juece_server.model.config import Characters
 from juece_server.model.errors import LoadError
 from juece_server.model.reads import Tokens
 from juece_server.model.template import chat_frame
@@ -16,7 +17,7 @@ LONG_TEXT = 2000  # characters
 class Tokenizer:
     """A user's turn is `opening`, then `encode(lead + message + trail)`, then `closing`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, characters: Characters | None = None) -> None:
         path = require(folder / "tokenizer.json")
         try:
             self._inner = inner = tokenizers.Tokenizer.from_file(str(path))
@@ -44,6 +45,16 @@ class Tokenizer:
             for content, number in self.controls.items()
             if content != unknown
         }
+        if characters:
+            if listed := [char for char in characters.text if self.lists(char)]:
+                raise LoadError(f"decision_config.json adds the character {listed[0]}, but {path} has it")
+            inner.add_tokens([tokenizers.AddedToken(char, normalized=False) for char in characters.text])
+            added = enumerate(characters.text, characters.first_token)
+            self._spelt |= {inner.token_to_id(char): (number,) for number, char in added}
+
+    def lists(self, text: str) -> bool:
+        """Whether an entry of the vocabulary is written so. A byte-level one writes a byte as é or ·."""
+        return self._inner.token_to_id(text) is not None
 
     def encode(self, text: str) -> Tokens:
         if len(text) < LONG_TEXT:

@@ -28,7 +28,7 @@ def require_head(compiler: Compiler) -> None:
     if not compiler.extracts:
         raise FailedPreconditionError(
             "this model has no span head, so it cannot extract. These have one: "
-            "quincyqiang/chinese-decision-unified-0.8b, -unified-2b and -unified-4b"
+            "starter, quincyqiang/chinese-decision-unified-0.8b, -unified-2b and -unified-4b"
         )
 
 

@@ -3,10 +3,11 @@
 import re
 from pathlib import Path
 
+import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from juece_server.model.checkpoint import read_json
+from juece_server.model.checkpoint import CHARACTER_ROWS, read_json
 from juece_server.model.errors import LoadError
 
 # With any of these, the adapted weight is not the base weight plus a product.
@@ -31,6 +32,7 @@ class Adapter:
         if refused:
             raise LoadError(f"{folder}: only plain LoRA can be merged, not {refused[0]}={config[refused[0]]}")
         self._tensors = load((folder / "adapter_model.safetensors").read_bytes())
+        self.characters = self._tensors.pop(CHARACTER_ROWS, None)
         self._unused = {plain_name(name): name for name in self._tensors}
         if not self._tensors:
             raise LoadError(f"{folder}: the adapter holds no tensors")
@@ -57,6 +59,10 @@ class Adapter:
         alpha = self._setting("lora_alpha", "alpha_pattern", path)
         change = up @ down * (alpha / (rank**0.5 if self._config.get("use_rslora") else rank))
         return (change.T if flipped else change) + weight
+
+    def extend(self, embedding: Tensor) -> Tensor:
+        """With rows for the adapter's characters."""
+        return embedding if self.characters is None else torch.cat([embedding, self.characters.to(embedding)])
 
     def check_merged(self) -> None:
         if self._unused:

@@ -115,7 +115,9 @@ class Model:
         self.kernels = kernels
         shape, read = kernels.shape, _Reader(weights, kernels)
         embedding = weights.read("embed_tokens.weight", shape.vocabulary, shape.hidden)
-        self.embedding = embedding.to(kernels.device)
+        self.embedding = (weights.adapter.extend(embedding) if weights.adapter else embedding).to(
+            kernels.device
+        )
         self.letters = _letter_rows(read, embedding, letters).to(kernels.device, torch.float32)
         self.frequencies = torch.tensor(shape.attention.frequencies, device=kernels.device)
         self.final_norm = read.norm("norm", shape.hidden)

@@ -187,4 +187,6 @@ def load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
             if isinstance(weight, Tensor) and (merged := adapter.merge(name, weight)) is not weight:
                 module.weight = torch.nn.Parameter(merged.detach().to(dtype))  # new, as the old may be tied
         adapter.check_merged()
+        embedding = model.get_input_embeddings()
+        embedding.weight = torch.nn.Parameter(adapter.extend(embedding.weight.detach()))
     return model.eval()

@@ -11,6 +11,8 @@ services:
       JUECE_SERVE_DRAIN_SECONDS: "120"
       # Safe only while the ports below are published on loopback.
       JUECE_SERVE_INSECURE: "true"
+      # Or any web page could reach those ports, by pointing its own name at loopback.
+      JUECE_SERVE_ALLOW_HOST: localhost juece
       HF_ENDPOINT:
       HF_TOKEN:
     ports:

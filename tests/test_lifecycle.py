@@ -16,7 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from juece import Choice, Noul, UnavailableError
 from juece_server import LoadError
 from juece_server.model import hub
-from juece_server.scheduling import resources
+from juece_server.scheduling import memory
 from tests.servers import TINY, TINY_GGUF, free_port, run, until
 
 QUESTIONS = {"q": Noul("?")}
@@ -187,9 +187,9 @@ def test_free_memory_respects_a_control_group(tmp_path, monkeypatch, line, files
     for name, content in {"own": line, **files}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
-    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
-    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
-    assert resources.free_memory() == 350
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
+    assert memory.free_memory() == 350
 
 
 def test_a_hub_that_never_answers_names_the_ways_round_it(tmp_path):

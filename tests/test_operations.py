@@ -58,12 +58,12 @@ def cost(server, **options):
 def test_keys_over_tls(fake, pems, tmp_path):
     (tmp_path / "keys").write_bytes("\ufeff# team\r\none \r\n\r\n".encode())
     server = fake.serve(
-        *pems.options, "--api-key-file", tmp_path / "keys", env={"JUECE_SERVE_API_KEY": "two"}
+        *pems.options, "--api-key-file", tmp_path / "keys", env={"JUECE_SERVE_API_KEY": "two words\n"}
     )
     tls = Tls(pems.ca)
-    first, again, other = (cost(server, tls=tls, api_key=key) for key in ("one", "one", "two"))
+    first, again, other = (cost(server, tls=tls, api_key=key) for key in ("one", "one", "two words"))
     assert again < first == other  # another key finds nothing in the cache
-    for key in (None, "wrong", "# team"):
+    for key in (None, "wrong", "# team", "two"):
         with pytest.raises(UnauthenticatedError):
             cost(server, tls=tls, api_key=key)
     for kind in (Client, Driven):

@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import queue
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,7 +27,7 @@ from juece.v1 import decision_pb2 as pb
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
 from juece.wire import SERVICE
 from juece_server import Pipeline
-from tests.servers import TINY, free_port, until
+from tests.servers import ROOT, TINY, free_port, until
 
 QUESTIONS = {"q": Noul("坏了吗？")}
 
@@ -230,3 +232,26 @@ def test_closing_the_client_ends_its_streams(server, kind):
         client.close()
         with pytest.raises(JueceError):
             list(items)
+
+
+def test_a_pipeline_closes_when_the_main_thread_ends(tmp_path, monkeypatch):
+    program = f"""
+import itertools, threading, juece, juece_server
+pipeline = juece_server.Pipeline.from_pretrained({str(TINY)!r}, engine="tests.fake_engine")
+items = pipeline.decide_stream(itertools.repeat("x"), dict(q=juece.Noul("?")))
+next(items).unwrap()
+
+def outlive():
+    try:
+        while True:
+            pipeline.decide("x", dict(q=juece.Noul("?")))
+    except juece.FailedPreconditionError as error:
+        print("the main thread has ended" in error.message)
+
+threading.Thread(target=outlive).start()
+"""
+    monkeypatch.setenv("FAKE_ENGINE", str(tmp_path))
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT, timeout=30
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")

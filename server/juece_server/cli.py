@@ -12,7 +12,7 @@ from pythonjsonlogger.json import JsonFormatter
 
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.model.errors import LoadError
-from juece_server.service.deployment import Settings
+from juece_server.scheduling.placement import Placement, Settings, in_processes
 from juece_server.service.service import Service
 from juece_server.transport import server
 from juece_server.transport.security import Security, hash_keys
@@ -21,6 +21,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(1)
 _SECONDS = click.FloatRange(0, min_open=True)
+
+
+class _Key(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.splitlines()  # click would split at spaces, and so make a key of each word of a phrase
 
 
 @click.command()
@@ -65,7 +70,7 @@ _SECONDS = click.FloatRange(0, min_open=True)
 @click.option("--tls-cert", type=_FILE, help="The server's certificate chain, in PEM.")
 @click.option("--tls-key", type=_FILE, help="The key of --tls-cert.")
 @click.option("--tls-client-ca", type=_FILE, help="Require client certificates from this authority.")
-@click.option("--api-key", multiple=True, help="Require this key, or another that is given.")
+@click.option("--api-key", type=_Key(), multiple=True, help="Require this key, or another that is given.")
 @click.option(
     "--api-key-file", type=_FILE, help="Keys, one on each line. This keeps them out of the process list."
 )
@@ -86,9 +91,9 @@ def serve(
     drain_seconds: float,
     log_level: str,
     ray: str | None,
-    **settings: Any,
+    **options: Any,
 ) -> None:
-    """Serve MODEL: a hub id, a folder or a .gguf file.
+    """Serve MODEL: a hub id, a folder, a .gguf file, or `starter`, a small model for trying Juece.
 
     SIGHUP reloads it. SIGTERM finishes the accepted work and exits.
     """
@@ -102,19 +107,21 @@ def serve(
         security = Security(tls_cert, tls_key, tls_client_ca, hash_keys(api_key, api_key_file))
         security.check(host, insecure)
         ports = server.Ports(host, port, http_port, health_port, allow_host)
-        if ray:
-            settings["cluster"] = _join(ray, (settings["workers"] or 1) * (settings["threads"] or 1))
-        uvloop.run(server.serve(Service(Settings(**settings)), ports, security, drain_seconds, _announce))
+        settings = Settings(**options)
+        service = Service(settings, _on_ray(ray, settings) if ray else in_processes)
+        uvloop.run(server.serve(service, ports, security, drain_seconds, _announce))
     except LoadError as error:
         raise click.ClickException(" ".join(str(error).split())) from None
 
 
-def _join(address: str, cores: int) -> object:
+def _on_ray(address: str, settings: Settings) -> Placement:
     if not find_spec("ray"):
         raise LoadError("--ray needs the 'ray' extra. In a clone of Juece, run: pip install '.[ray]'")
     from juece_server.scheduling.cluster import Cluster
+    from juece_server.scheduling.ray_session import join
 
-    return Cluster(address, cores)
+    join(address, (settings.workers or 1) * (settings.threads or 1))
+    return Cluster()
 
 
 def _announce(line: str) -> None:

@@ -1,12 +1,13 @@
 """The SDK's methods on a model in this process."""
 
 import asyncio
-import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import AsyncIterator, Coroutine, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,23 +18,30 @@ from juece.results import StreamItem
 from juece.values import wrong_type
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.scheduling.job import Lane
-from juece_server.service.deployment import Settings
+from juece_server.scheduling.placement import Settings, on_a_thread
 from juece_server.service.service import Caller, Service
 from juece_server.service.stream import Input
 
 T = TypeVar("T")
 
+_CLOSED = "the pipeline is closed, or the main thread has ended"
+
 
 class Pipeline(Api):
-    """The server without the network. Threads may share it, and their calls are batched."""
+    """The server without the network. Threads may share it while the main one lives, and are batched."""
 
     def __init__(self, settings: Settings) -> None:
-        self._loop, self._service, ended = asyncio.new_event_loop(), Service(settings), asyncio.Event()
+        self._service = Service(settings, on_a_thread)
+        self._loop, ended = asyncio.new_event_loop(), asyncio.Event()
         arguments = self._loop, self._service, ended
         self._thread = threading.Thread(target=_run, args=arguments, name="juece", daemon=True)
         self._thread.start()
         # Also for a pipeline that is dropped without being closed.
         self._end = weakref.finalize(self, self._loop.call_soon_threadsafe, ended.set)
+        self._lock = threading.RLock()  # so that no work is handed to a loop that has just ended
+        self._stop_loop = partial(_stop, self._lock, self._end, self._thread)
+        # Executors refuse work once the main thread ends, which is before `atexit`. Calls would then hang.
+        threading._register_atexit(self._stop_loop)  # type: ignore[attr-defined]
         try:
             self._wait(self._service.start())
         except BaseException:
@@ -56,8 +64,8 @@ class Pipeline(Api):
         cache_mb: int | None = None,
     ) -> Self:
         """Load a model, or raise LoadError. The arguments are those of `juece serve`."""
-        engine_settings = engine, device, precision, 1, threads, cache_mb
-        return cls(Settings(model, adapter, revision, *engine_settings, step_timeout=None, in_process=True))
+        chosen = model, adapter, revision, engine, device, precision
+        return cls(Settings(*chosen, threads=threads, cache_mb=cache_mb, step_timeout=None))
 
     def close(self) -> None:
         if self._end.alive:
@@ -81,26 +89,28 @@ class Pipeline(Api):
             while batch := self._wait(next_batch()):
                 yield from batch
         finally:
-            with contextlib.suppress(
-                FailedPreconditionError, RuntimeError
-            ):  # closed, or interrupted mid-batch
+            # The pipeline may be closed, or the stream interrupted in the middle of a batch.
+            with suppress(FailedPreconditionError, RuntimeError):
                 self._wait(batches.aclose())
 
     def _wait(self, work: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
-        if not self._end.alive or sys.is_finalizing():
-            work.close()
-            raise FailedPreconditionError("the pipeline is closed")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        with self._lock:
+            if not self._end.alive:
+                work.close()
+                raise FailedPreconditionError(_CLOSED)
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result(timeout)
         except CancelledError:
-            raise FailedPreconditionError("the pipeline is closed") from None
+            raise FailedPreconditionError(_CLOSED) from None
         finally:
             future.cancel()
 
-    def _stop_loop(self) -> None:
-        self._end()
-        self._thread.join()
+
+def _stop(lock: AbstractContextManager[bool], end: Callable[[], object], thread: threading.Thread) -> None:
+    with lock:
+        end()
+    thread.join()
 
 
 def _run(loop: asyncio.AbstractEventLoop, _service: Service, ended: asyncio.Event) -> None:

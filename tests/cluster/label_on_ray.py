@@ -8,7 +8,7 @@ import ray
 
 from juece.task_file import load_task
 from juece_server.ray_data import Apply, Label
-from juece_server.scheduling.cluster import Cluster
+from juece_server.scheduling.ray_session import join
 from tests.cases import call, cases
 from tests.servers import TINY
 
@@ -17,7 +17,7 @@ def main(folder):
     def answer(pipeline, row):
         return {"result": json.dumps(call(pipeline, json.loads(row["case"])).to_json())}
 
-    Cluster("local", cores=3)
+    join("local", cores=3)
     every = [param.values[0] for param in cases()]
     rows = [{"case": json.dumps(case), "text": case["request"].get("text", "")} for case in every]
     data = ray.data.from_items(rows, override_num_blocks=4)

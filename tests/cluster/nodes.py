@@ -61,15 +61,15 @@ def _title(process):
 def main():
     from ray.cluster_utils import Cluster
 
-    from juece_server.scheduling.cluster import self_contained
+    from juece_server.scheduling.ray_session import keep_to_this_machine
 
-    with self_contained():
-        cluster = Cluster()
-        for line in sys.stdin:
-            node = cluster.add_node(
-                resources={"TPU": 0}, include_log_monitor=False, no_monitor=True, **json.loads(line)
-            )
-            print(json.dumps([cluster.address, node.all_processes["raylet"][0].process.pid]), flush=True)
+    keep_to_this_machine()
+    cluster = Cluster()
+    for line in sys.stdin:
+        node = cluster.add_node(
+            resources={"TPU": 0}, include_log_monitor=False, no_monitor=True, **json.loads(line)
+        )
+        print(json.dumps([cluster.address, node.all_processes["raylet"][0].process.pid]), flush=True)
 
 
 if __name__ == "__main__":

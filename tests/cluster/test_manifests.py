@@ -11,7 +11,8 @@ import yaml
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from juece import Tls, UnauthenticatedError
-from juece_server.scheduling.resources import WORKER_BYTES
+from juece_server.scheduling.memory import WORKER_BYTES
+from tests.http.calling import connect
 from tests.servers import ROOT, free_port
 
 COMPOSE = yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]["juece"]
@@ -61,8 +62,11 @@ def test_the_pods_settings_give_a_secure_server_that_its_probes_reach(fake, tmp_
         client.info()
 
 
-def test_composes_health_check_follows_the_server(fake):
+def test_composes_server_knows_its_names_and_its_health_check_follows_it(fake):
     server = fake.serve(env={name: value for name, value in COMPOSE["environment"].items() if value})
+    with connect(server) as http:
+        hosts = "localhost:8787", "juece:8787", "site.test:8787"
+        assert [http.get("/healthz", headers={"host": host}).status_code for host in hosts] == [200, 200, 403]
     script = COMPOSE["healthcheck"]["test"][-1].replace("8787", server.url.rpartition(":")[2])
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
     server.stop()

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -18,14 +18,12 @@ from juece_server.engines.interface import EngineOptions
 from juece_server.engines.runner import Description, Order, Reply, Runner, Setup
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError, loading
-from juece_server.scheduling import resources
+from juece_server.scheduling import memory, resources
 from juece_server.scheduling.worker import WorkerLostError
 
 ROOM_SECONDS = 5  # to wait for a node with room; meanwhile a lost worker's last inputs wait too
 PING_SECONDS = 1.0  # between looks at an idle actor
 GPU_SHARE = 0.25  # a worker shares its GPU only with its own successors
-
-Source: TypeAlias = tuple[str, str | None, str | None]  # the model, its adapter and its revision
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +32,7 @@ log = logging.getLogger(__name__)
 class Recipe:
     """How a node finds its own copy of the model, and knows it for the front's."""
 
-    source: Source
+    source: tuple[str, str | None, str | None]  # the model, its adapter and its revision
     digest: str
     letters: Sequence[int]
     options: EngineOptions
@@ -74,7 +72,7 @@ def _setup(recipe: Recipe, on_gpu: bool) -> Setup:
             f"the files of {checkpoint.name} differ from those that the front opened. "
             "Copy the same ones to every node, or name a --revision"
         )
-    resources.check_memory(checkpoint, recipe.options, 1, on_gpu)
+    memory.check_memory(checkpoint, recipe.options, 1, on_gpu)
     return Setup(checkpoint, stamp, recipe.letters, recipe.options)
 
 
@@ -103,7 +101,7 @@ class ActorWorker:
                 if not await asyncio.to_thread(self._group.wait, ROOM_SECONDS):
                     raise LoadError(
                         f"no Ray node has {room['CPU']:g} CPUs{', a GPU' * on_gpu} and "
-                        f"{resources.gib(room['memory'])} of memory to spare for a worker; see `ray status`"
+                        f"{memory.gib(room['memory'])} of memory to spare for a worker; see `ray status`"
                     )
             reply: Description | str = load.result()
         except RayError as error:

@@ -25,10 +25,9 @@ class Supervisor:
         new_worker: Callable[[], Worker],
         cache_bytes: int,
         step_timeout: float | None,
-        on_change: Callable[
-            [Sequence[Job]], None
-        ],  # told when `ready` or `failing` changes, with jobs to move
+        on_change: Callable[[Sequence[Job]], None],
     ) -> None:
+        """`on_change` is told when `ready` or `failing` changes, and gets the jobs to move."""
         self.ready = False
         self.failing = False  # the last attempt to replace the worker failed
         self._new_worker, self._on_change = new_worker, on_change

@@ -3,57 +3,29 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import xxhash
 
 from juece.results import Info, Result, Usage
 from juece_server import metrics
-from juece_server.engines.interface import EngineOptions
 from juece_server.engines.runner import Setup
-from juece_server.model.checkpoint import DEFAULT_MODEL, open_checkpoint
+from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import loading
 from juece_server.model.prompt import Compiler
 from juece_server.model.reads import Read, distinct_tokens
-from juece_server.scheduling import resources
 from juece_server.scheduling.admission import Ticket
 from juece_server.scheduling.job import Job
+from juece_server.scheduling.placement import Opened, Placed, Placement, Settings
 from juece_server.scheduling.pool import Pool
-from juece_server.scheduling.process import ProcessWorker
-from juece_server.scheduling.worker import ThreadWorker, Worker
 from juece_server.tasks import TASKS
 from juece_server.tasks.limits import check_total, limits
 from juece_server.tasks.rounds import Task
 from juece_server.threads import in_daemon_thread
 
-if TYPE_CHECKING:
-    from juece_server.scheduling.cluster import Cluster  # Ray is optional
-
-CACHE_MB = 1024  # by default, for each worker
 INLINE_CHARACTERS = 8000  # larger requests are tokenised on a thread, so that they stall nobody
-
-
-@dataclass(frozen=True)
-class Settings:
-    """None means that the machine decides."""
-
-    model: str | Path = DEFAULT_MODEL
-    adapter: str | Path | None = None
-    revision: str | None = None
-    engine: str = "auto"
-    device: str = "auto"
-    precision: str = "auto"
-    workers: int | None = None
-    threads: int | None = None  # for each worker
-    cache_mb: int | None = None  # for each worker
-    queue_tokens: int | None = None
-    step_timeout: float | None = 30.0
-    in_process: bool = False
-    cluster: "Cluster | None" = None  # where the workers run, if not here
 
 
 class Deployment:
@@ -77,9 +49,10 @@ class Deployment:
         )
 
     @classmethod
-    async def load(cls, settings: Settings, on_change: Callable[[], None]) -> Self:
+    async def load(cls, settings: Settings, place: Placement, on_change: Callable[[], None]) -> Self:
         with loading(settings.model):
-            setup, compiler, workers, digest = await asyncio.wrap_future(in_daemon_thread(_prepare, settings))
+            preparing = in_daemon_thread(_prepare, settings, place)
+            (setup, workers), compiler, digest = await asyncio.wrap_future(preparing)
             pool = Pool(workers, setup.options.cache_bytes, settings.step_timeout, on_change)
             try:
                 await pool.start()
@@ -121,9 +94,7 @@ class Deployment:
             self._requests -= 1
             self._idle.set()
         metrics.INPUT_TOKENS.inc(input_tokens)
-        usage = Usage(
-            input_tokens, min(computed_tokens, input_tokens)
-        )  # work redone after a fault is not theirs
+        usage = Usage(input_tokens, min(computed_tokens, input_tokens))  # work redone is not theirs
         return replace(turn, usage=usage, model=self.info.model, fingerprint=self.info.fingerprint)
 
     def _task(self, request: Any) -> Task[Result]:
@@ -142,39 +113,8 @@ def _advance(task: Task[Result], outputs: Any) -> Result | tuple[list[Read], int
     return reads, size
 
 
-def _prepare(settings: Settings) -> tuple[Setup, Compiler, list[Callable[[], Worker]], Future[str]]:
+def _prepare(settings: Settings, place: Placement) -> tuple[Placed, Compiler, Future[str]]:
     checkpoint = open_checkpoint(settings.model, settings.adapter, settings.revision)
     stamp, compiler = checkpoint.stamp(), Compiler(checkpoint)
     digest = in_daemon_thread(checkpoint.digest)
-
-    def setup(threads: int, usual_cache_mb: int) -> Setup:
-        cache = (usual_cache_mb if settings.cache_mb is None else settings.cache_mb) << 20
-        options = EngineOptions(settings.engine, settings.device, settings.precision, threads, cache)
-        return Setup(checkpoint, stamp, compiler.letters, options)
-
-    if cluster := settings.cluster:
-        count, threads, on_gpu = cluster.plan(settings.device, settings.workers, settings.threads)
-        chosen = setup(threads, CACHE_MB)
-        source = (
-            _anywhere(settings.model),
-            _anywhere(settings.adapter) if settings.adapter else None,
-            settings.revision,
-        )
-        return chosen, compiler, cluster.workers(chosen, source, digest.result(), count, on_gpu), digest
-
-    cards = resources.gpus(settings.device, "llama-cpp-python" if checkpoint.is_gguf else "torch")
-    count = 1 if settings.in_process else settings.workers or len(cards) or 1
-    threads = settings.threads or max(resources.core_count() // count, 1)
-    chosen = setup(threads, min(CACHE_MB, resources.free_memory() // 4 // count >> 20))
-    on_gpu = bool(cards) or settings.device not in ("auto", "cpu")
-    resources.check_memory(checkpoint, chosen.options, count, on_gpu)
-    if settings.in_process:
-        return chosen, compiler, [partial(ThreadWorker, chosen)], digest
-    places = resources.places(count, threads, cards)
-    return chosen, compiler, [partial(ProcessWorker, chosen, place) for place in places], digest
-
-
-def _anywhere(name: str | Path) -> str:
-    """A hub id, or a path that does not depend on this process's folder."""
-    path = Path(name).expanduser()
-    return str(path.absolute() if path.exists() else name)
+    return place(Opened(checkpoint, stamp, compiler.letters, digest), settings), compiler, digest

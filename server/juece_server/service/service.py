@@ -14,7 +14,8 @@ from juece_server import metrics
 from juece_server.model.errors import LoadError
 from juece_server.scheduling.admission import Gate, Ticket
 from juece_server.scheduling.job import Lane
-from juece_server.service.deployment import Deployment, Settings
+from juece_server.scheduling.placement import Placement, Settings
+from juece_server.service.deployment import Deployment
 from juece_server.service.stream import Input, Stream
 from juece_server.tasks.limits import characters
 
@@ -30,8 +31,8 @@ class Caller(NamedTuple):
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, place: Placement) -> None:
+        self._settings, self._place = settings, place
         self.health_changed = asyncio.Event()  # set when `is_serving` may have changed
         self._draining = False
         self._streams: set[Stream] = set()
@@ -40,7 +41,7 @@ class Service:
         self._reload_asked = False
 
     async def start(self) -> None:
-        self.deployment = await Deployment.load(self._settings, self._workers_changed)
+        self.deployment = await Deployment.load(self._settings, self._place, self._workers_changed)
         # A reload keeps this cache size, though less memory is free while the old model is loaded.
         self._settings = replace(self._settings, cache_mb=self.deployment.setup.options.cache_bytes >> 20)
         self._step = self.deployment.pool.description.capacity.step_tokens
@@ -142,7 +143,7 @@ class Service:
             self._reload_asked = False
             try:
                 async with asyncio.timeout(RELOAD_SECONDS):
-                    new = await Deployment.load(self._settings, self._workers_changed)
+                    new = await Deployment.load(self._settings, self._place, self._workers_changed)
             except Exception as error:
                 metrics.RELOADS.labels("failed").inc()
                 cause = str(error) if isinstance(error, LoadError) else repr(error)

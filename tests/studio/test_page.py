@@ -98,6 +98,16 @@ def test_the_playground_shows_rounds_and_spans(visit, server, client, scenarios)
     assert entities and studio.texts("mark") == [entity.text for entity in entities]
     assert studio.texts(".answer .text") == [text]
 
+    studio.choose("Decide")
+    studio.field("State").fill(json.dumps(text))  # offsets are into the string, not into its escapes
+    studio.view.get_by_role("checkbox", name="JSON").check()
+    studio.view.get_by_text("Option orders and extraction").click()
+    studio.view.get_by_role("button", name="Add a type").click()
+    studio.page.keyboard.type("name")
+    studio.run()
+    entities = client.extract(text, {"name": ""}).entities
+    assert entities and studio.texts("mark") == [entity.text for entity in entities]
+
 
 def test_the_keyboard_is_enough(visit, steered):
     studio = visit(steered.server, permissions=["clipboard-read", "clipboard-write"])

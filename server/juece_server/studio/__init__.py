@@ -1,1 +1,1 @@
-"""The web page, and the work that it asks of the server. `transport.http.studio` has its routes."""
+"""The web page, and the work that it asks of the server. `transport.http` has its routes."""

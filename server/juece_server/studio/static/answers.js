@@ -31,7 +31,7 @@ export function outcomeOf(draft, reply) {
     reply.entities ?? reply.spans?.map((span) => ({ ...span, label: span.key, text: span.value }));
   const extracts = draft.kind !== "decide" || reply.task !== "decision";
   return {
-    text: draft.state,
+    text: typeof reply.text === "string" ? reply.text : draft.state, // as JSON, it was typed with escapes
     labels: draft.types.map(([name]) => name),
     answers,
     spans: extracts ? spans : undefined,

@@ -15,7 +15,7 @@ from juece.errors import JueceError
 from juece.wire import REQUEST_ID
 from juece_server import metrics
 from juece_server.service.service import Service
-from juece_server.transport.http import reference
+from juece_server.transport.http import reference, studio_files
 from juece_server.transport.http.api import Api
 from juece_server.transport.http.errors import HttpError, failure
 from juece_server.transport.http.sites import Sites
@@ -33,6 +33,7 @@ def application(
         *Api(service, security).routes(),
         *_operations(service, security),
         *reference.ROUTES,
+        *studio_files.ROUTES,
         *Studio(service, security, grpc_port).routes(),
     ]
     routed = Starlette(routes=routes, exception_handlers={JueceError: _failed, HTTPException: _unrouted})

@@ -1,46 +1,32 @@
-"""The Studio's routes: its files, which need no key, and the calls that only its page makes."""
+"""The calls that only the Studio's page makes."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import asdict, dataclass
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from juece import requests, values
 from juece.errors import InvalidArgumentError, JueceError, ResourceExhaustedError
 from juece.requests import as_count
-from juece_server import studio
 from juece_server.service.service import Caller, Service
 from juece_server.studio import evaluation, load, robustness, snippets
 from juece_server.studio.background import Emit, line
 from juece_server.transport.grpc_api import serving_privately
 from juece_server.transport.http.api import TRANSLATIONS
 from juece_server.transport.http.body import Body, read_body
-from juece_server.transport.http.errors import HttpError
 from juece_server.transport.http.guard import admitted, guarded, while_connected
 from juece_server.transport.security import Security
 
 MAX_CALL_CHARACTERS = 100_000  # of a call that is copied, varied or repeated
 TURN_SECONDS = 2  # time for a run that was just stopped to clear up
 
-_FOLDER = Path(studio.__file__).parent
 _ROUTES = ("/v1/decide", "/v1/predict", "/v1/tournament", "/v1/extract", "/v1/slots")
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_HEADERS = {
-    # With no policy allowed to make trusted types, the page cannot turn any string into markup or script.
-    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'; trusted-types 'none'",
-    "cross-origin-opener-policy": "same-origin",
-    "cache-control": "no-cache",
-}
 
 
 class Studio:
@@ -48,14 +34,11 @@ class Studio:
         self._service, self._security, self._grpc_port = service, security, grpc_port
         self._turn = asyncio.Lock()
 
-    def routes(self) -> list[BaseRoute]:
+    def routes(self) -> list[Route]:
         def streamed(path: str, method: Callable[..., Coroutine[Any, Any, None]]) -> Route:
             return Route(path, _Lines(self._security, path, method), methods=["POST"])
 
         return [
-            Route("/", _file),
-            Route("/studio/scenarios.json", _scenarios),
-            Route("/studio/{name}", _file),
             guarded(self._security, "GET", "/studio/api/info", self._info),
             guarded(self._security, "POST", "/studio/api/code", self._code),
             guarded(self._security, "POST", "/studio/api/robustness", self._robustness),
@@ -164,27 +147,3 @@ def _host(url: str) -> str:
     except ValueError:
         raise InvalidArgumentError("url is not a valid URL") from None
     return f"[{host}]" if ":" in host else host
-
-
-@cache
-def _files() -> dict[str, Path]:
-    return {path.name: path for path in (_FOLDER / "static").iterdir() if path.suffix in _MEDIA_TYPES}
-
-
-@cache
-def _read_scenarios() -> list[Any]:
-    import yaml
-
-    return [yaml.safe_load(path.read_bytes()) for path in sorted((_FOLDER / "scenarios").glob("*.yaml"))]
-
-
-# Not coroutines, so Starlette runs them on a thread.
-def _file(request: Request) -> Response:
-    path = _files().get(request.path_params.get("name", "index.html"))
-    if path is None:
-        raise HttpError(404, "the Studio has no such file; its page is at /")
-    return FileResponse(path, headers=_HEADERS, media_type=_MEDIA_TYPES[path.suffix])
-
-
-def _scenarios(_: Request) -> Response:
-    return JSONResponse(_read_scenarios(), headers=_HEADERS)

@@ -1,6 +1,7 @@
 """Retries, the command line and the installed package."""
 
 import asyncio
+import errno
 import inspect
 import json
 import subprocess
@@ -11,9 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from click.testing import CliRunner
 
 import juece
 from juece import AsyncClient, Client, Noul
+from juece.cli import main
+from juece.files import replacing, write
 from juece.v1 import decision_pb2 as pb
 from tests.servers import ROOT, TINY, free_port, run
 
@@ -118,13 +122,27 @@ def test_decide_takes_a_task_and_standard_input(server, client, tmp_path):
         "types": ["人名"],
     }
     (tmp_path / "task.json").write_text(json.dumps(task, ensure_ascii=False), encoding="utf-8-sig")
+    typed = "\ufeff卜云舟\r\n"
     done = run(
-        "decide", "-", "--task", tmp_path / "task.json", "--json", "--target", server.target, input="卜云舟\n"
+        "decide", "-", "--task", tmp_path / "task.json", "--json", "--target", server.target, input=typed
     )
     expected = client.decide("卜云舟", task["questions"], types=task["types"])
     printed = json.loads(done.stdout)
     assert printed["answers"]["n"]["score"] == pytest.approx(expected.answers["n"].score, abs=1e-3)
     assert [entity["text"] for entity in printed["entities"]] == [entity.text for entity in expected.entities]
+
+
+def test_decide_refuses_input_in_another_encoding():
+    done = CliRunner().invoke(main, ["decide", "-", "-q", "?"], input="退款".encode("gbk"))
+    assert done.exit_code == 1 and "not UTF-8" in done.stderr
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    write(path := tmp_path / "kept.json", "old")
+    with pytest.raises(juece.JueceError, match=r"kept\.json was not written"), replacing(path) as draft:
+        draft.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
 
 
 def test_decide_names_a_server_that_is_not_there():

@@ -6,10 +6,9 @@ from typing import Any
 
 import click
 
+from juece.cli.paths import FILE
 from juece.client import Client
 from juece.connection import DEFAULT_TARGET, Tls
-
-_PEM = click.Path(exists=True, dir_okay=False)
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
@@ -23,9 +22,9 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--api-key", help="The server's key. JUECE_API_KEY keeps it out of the process list.")
     @click.option("--tls", is_flag=True, help="Use TLS. The other --tls options imply it.")
-    @click.option("--tls-ca", type=_PEM, help="Trust this authority instead of the public ones.")
-    @click.option("--tls-cert", type=_PEM, help="This client's certificate, for mutual TLS.")
-    @click.option("--tls-key", type=_PEM, help="The key of --tls-cert.")
+    @click.option("--tls-ca", type=FILE, help="Trust this authority instead of the public ones.")
+    @click.option("--tls-cert", type=FILE, help="This client's certificate, for mutual TLS.")
+    @click.option("--tls-key", type=FILE, help="The key of --tls-cert.")
     @click.option("--insecure", is_flag=True, help="Send the API key to another machine without TLS.")
     @click.option(
         "--timeout", type=click.FloatRange(0, min_open=True), help="Seconds to keep trying.  [default: 120]"

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from juece.cli.connect import with_client
+from juece.cli.paths import FILE
 from juece.cli.terminal import printable
 from juece.client import Client
 from juece.questions import Choice, Noul, Question, Score
@@ -26,11 +27,7 @@ BAR = 30
     "-o", "--option", "options", multiple=True, metavar="KEY[=DESCRIPTION]", help="An option; repeat it."
 )
 @click.option("-l", "--level", "levels", multiple=True, help="A level of a score, lowest first; repeat it.")
-@click.option(
-    "--task",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A JSON or YAML file of questions, as for `juece label`.",
-)
+@click.option("--task", type=FILE, help="A JSON or YAML file of questions, as for `juece label`.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of bars.")
 @with_client
 def decide(
@@ -49,7 +46,7 @@ def decide(
     """
     if (question is None) == (task is None) or (task and (options or levels)):
         raise click.UsageError("give either --question, with any options or levels, or --task")
-    text = sys.stdin.read().removesuffix("\n") if state == "-" else state
+    text = _read_input() if state == "-" else state
     if task:
         from juece.task_file import load_task  # needs the data extra
 
@@ -70,6 +67,13 @@ def decide(
         click.echo(
             printable(f"{entity.label}: {entity.text}  [{entity.start}:{entity.end}]  {entity.score:.0%}")
         )
+
+
+def _read_input() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
+    except UnicodeError:
+        raise click.ClickException("standard input is not UTF-8 text") from None
 
 
 def _ask(question: Any, options: tuple[str, ...], levels: tuple[str, ...]) -> Question:

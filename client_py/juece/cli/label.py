@@ -9,22 +9,21 @@ import click
 
 from juece.cli.connect import with_client
 from juece.cli.layout import with_layout
+from juece.cli.paths import FILE
+from juece.cli.terminal import FAILED_ROWS
 from juece.client import Client
 from juece.errors import JueceError
 from juece.labelling.routes import Routes
 from juece.labelling.run import Job, Run
 from juece.tables import Layout
 
-BAD_ROWS = 3  # the exit status; 1 and 2 mean that there is no output
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
 
 @click.command()
-@click.argument("source", metavar="INPUT", type=_FILE)
-@click.option("--task", required=True, type=_FILE, help='JSON or YAML with "questions", "types" or both.')
+@click.argument("source", metavar="INPUT", type=FILE)
+@click.option("--task", required=True, type=FILE, help='JSON or YAML with "questions", "types" or both.')
 @click.option("--output", required=True, type=click.Path(path_type=Path), help="The file to write.")
 @click.option("--prefix", default="", help="Put this before the name of each added column.")
-@click.option("--thresholds", type=_FILE, help="Route by this file from `juece thresholds`.")
+@click.option("--thresholds", type=FILE, help="Route by this file from `juece thresholds`.")
 @click.option(
     "--band",
     "bands",
@@ -63,4 +62,4 @@ def label(client: Client, layout: Layout, source: Path, task: Path, output: Path
     for line in summary.lines():
         click.echo(line)
     if summary.errors:
-        sys.exit(BAD_ROWS)
+        sys.exit(FAILED_ROWS)

@@ -1,7 +1,5 @@
-"""What `juece eval` and `juece thresholds` share: labelled files in, a run out, and careful writing."""
+"""What `juece eval` and `juece thresholds` share: labelled files in, and a run out."""
 
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -13,6 +11,7 @@ from tqdm import tqdm
 
 from juece.cli.connect import with_client
 from juece.cli.layout import with_layout
+from juece.cli.paths import FILE
 from juece.client import Client
 from juece.errors import InvalidArgumentError
 from juece.evaluation.predict import predict, steps
@@ -20,9 +19,6 @@ from juece.evaluation.records import Record, read_records, stratified_sample
 from juece.evaluation.runs import Run
 from juece.tables import Layout
 from juece.task_file import Task, load_task
-
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-FAILED_ROWS = 3  # the exit status; 1 and 2 mean that there is no result
 
 
 @dataclass(frozen=True)
@@ -115,35 +111,3 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
         command(source=source, **options)
 
     return sourced
-
-
-class Output(click.Path):
-    """A file to write, checked before the work starts. It may replace only a file that begins with `mark`."""
-
-    def __init__(self, mark: str) -> None:
-        super().__init__(dir_okay=False, writable=True, path_type=Path)
-        self._mark = mark.encode()
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        path = Path(str(super().convert(value, param, ctx))).resolve()
-        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            self.fail(f"{path.parent} is not a folder that can be written to", param, ctx)
-        if path.exists() and not (path.is_file() and self._is_ours(path)):
-            self.fail(f"{value} exists, and this option did not write it", param, ctx)
-        return path
-
-    def _is_ours(self, path: Path) -> bool:
-        with path.open("rb") as file:
-            start = file.read(100)
-        return not start or self._mark in start
-
-
-def write(path: Path, content: str) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_text(content, encoding="utf-8")
-            draft.replace(path)
-    except OSError as error:
-        raise click.ClickException(f"{path} was not written: {error.strerror}") from None

@@ -1,4 +1,6 @@
-"""Users' text on a terminal."""
+"""What commands hand to a terminal."""
+
+FAILED_ROWS = 3  # the exit status; 1 and 2 mean that there is no result
 
 
 def printable(text: str) -> str:

@@ -8,8 +8,11 @@ from typing import Any
 
 import click
 
-from juece.cli.labelled import FAILED_ROWS, Output, Source, with_source, write
+from juece.cli.labelled import Source, with_source
+from juece.cli.paths import Output
+from juece.cli.terminal import FAILED_ROWS
 from juece.evaluation.certify import certify_run, rows_needed
+from juece.files import write
 from juece.routing import Certificate
 from juece.routing.certified import FORMAT
 from juece.values import quote

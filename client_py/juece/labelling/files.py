@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from juece.errors import FailedPreconditionError
+from juece.files import sync
 
 
 def digest(path: Path) -> str:
@@ -29,8 +30,7 @@ class Watched:
 
 
 def publish(draft: Path, output: Path) -> None:
-    with draft.open("rb+") as file:
-        os.fsync(file.fileno())
+    sync(draft)
     try:
         os.link(draft, output)  # unlike a rename, this fails if the name is taken
     except OSError:

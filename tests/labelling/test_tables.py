@@ -74,13 +74,20 @@ def test_other_encodings_must_be_named(tmp_path, encoding, text):
     assert cells(table_of(tmp_path, content, encoding=encoding)) == [{"text": text}]
 
 
-@pytest.mark.parametrize("word", ["学", "学习", "谢谢", "未知", "专业", "石炭系"])
+@pytest.mark.parametrize("word", ["学", "学习", "谢谢", "石炭系", "猫", "A楼301", "bus 5 路", "iPhone女"])
 @pytest.mark.parametrize("rows", [1, 300])
 def test_gbk_that_is_also_valid_utf8_must_be_named(tmp_path, word, rows):
     content = ("text\n" + f"{word}\n" * rows).encode("gbk")
     with pytest.raises(InvalidArgumentError, match=r"UTF-8 or GBK.*--encoding"):
         table_of(tmp_path, content)
     assert cells(table_of(tmp_path, content, encoding="gbk")) == [{"text": word}] * rows
+
+
+def test_no_common_character_alone_in_gbk_is_misread(tmp_path):
+    also_utf8 = [bytes([first, second]) for first in range(0xC2, 0xE0) for second in range(0xA1, 0xC0)]
+    for character in also_utf8:
+        with pytest.raises(InvalidArgumentError, match="UTF-8 or GBK"):
+            table_of(tmp_path, b"id,text\n1," + character)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +97,8 @@ def test_gbk_that_is_also_valid_utf8_must_be_named(tmp_path, word, rows):
         "Müller",
         "it costs £5",
         "20 °C",
-        "a · b",
+        "¥30",
+        "3×4\xa0m",
         "zażółć gęślą jaźń",
         "teşekkür, değil",
         "你好",
@@ -251,5 +259,5 @@ def test_mixed_columns_become_text_in_parquet(tmp_path):
 def test_any_text_survives(tmp_path_factory, suffix, texts):
     folder, rows = tmp_path_factory.mktemp("trip"), [{"id": "007", "text": text} for text in texts]
     table = table_of(folder, "\n".join(map(json.dumps, rows)), "in.jsonl")
-    again = read_table(copy(table, folder / f"out.{suffix}", verbatim=True))
+    again = read_table(copy(table, folder / f"out.{suffix}", verbatim=True), Layout(encoding="utf-8"))
     assert [{"id": row["id"], "text": row["text"]} for row in cells(again)] == rows

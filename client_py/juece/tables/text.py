@@ -18,7 +18,7 @@ _UNICODE = ["utf-8", "utf-8-sig", "utf-16"]
 # Nearly any bytes are valid in the rivals of GBK, so a wrong guess would go unnoticed. They must be named.
 _LEGACY = ["gb18030", "cp1252", "cp1251", "big5", "cp932", "cp949"]
 _LEAD = 0.01  # by which GBK must beat them; damaged UTF-8 can be valid GBK, but scores less
-_FEW = 64  # bytes of different words; more GBK than this is not valid UTF-8 by chance
+_WESTERN = re.compile(r"[a-z][¡-ÿ]|[¡-ÿ][a-z]|(?<!\w)[£¥]\d|\d ?°")  # café, £5 and 20 °C
 
 
 def find_encoding(path: Path) -> str:
@@ -28,15 +28,18 @@ def find_encoding(path: Path) -> str:
     found = chardet.detect(sample, include_encodings=_UNICODE + _LEGACY, compat_names=False)["encoding"]
     if found not in _UNICODE:
         return "gb18030" if _reads_as_gbk(sample) else "utf-8"
-    # chardet takes all valid UTF-8 for UTF-8, but 学习 in GBK is also ѧϰ. Such words lie between é and 中.
-    words = b" ".join(dict.fromkeys(re.findall(rb"[\x80-\xff]+", sample))) + b"\n"
-    doubtful = found == "utf-8" and len(words) < _FEW and 0xC3 < max(words) < 0xE0
-    if doubtful and (_reads_as_gbk(words) or _reads_as_gbk(sample)):
+    if found == "utf-8" and _could_be_gbk(sample):
         raise InvalidArgumentError(
             f"{path} could be UTF-8 or GBK, and has too little text to tell by. Name a table's encoding "
             "with --encoding, or save the file as UTF-8 with a byte-order mark"
         )
     return found
+
+
+def _could_be_gbk(sample: bytes) -> bool:
+    """chardet takes all valid UTF-8 for UTF-8, but 学习 in GBK is also ѧϰ, and 猫 is è."""
+    chinese = re.fullmatch(rb"(?:[\x00-\x7f]|[\xc2-\xdf][\xa1-\xbf])++", sample)  # GBK's common characters
+    return bool(chinese) and not _WESTERN.search(sample.decode())
 
 
 def _reads_as_gbk(sample: bytes) -> bool:

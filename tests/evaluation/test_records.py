@@ -101,7 +101,7 @@ def test_cj_records(read):
 
 def test_a_subject_goes_into_the_types_names(read):
     row = {
-        "text": "😀 Oslo",
+        "text": "😀 Oslo, says Ida",
         "subject": "Ida",
         "gold": [{"label": "place", "start": 2, "end": 6, "text": "Oslo"}],
     }
@@ -119,6 +119,7 @@ def test_a_subject_goes_into_the_types_names(read):
         ("a,b,team\na,b,sales\n", ONE, "--text"),
         ("state,text,team\nopen,hello,sales\n", ONE, "--text"),
         ("text,team,team_confidence\na,sales,0.9\n", ONE, "answers of juece label.*--gold"),
+        ("subject,text,gold\nRe: my order,It is late,[]\n", PLACES, "relation's subject.*Rename"),
         ([{"text": "ab", "entities": [], "error": None}], PLACES, "answers of juece label"),
         ("id,team\n1,sales\n", ONE, "--text"),
         ("team\nsales\n", ONE, "must not read it"),

@@ -58,6 +58,16 @@ def test_tournament_and_extract(desk, server, client):
     assert found and found == [span.text for span in client.extract(TEXTS[0], TYPES).entities]
 
 
+def test_relation_records_are_refused_and_a_letters_subject_is_copied(desk, server):
+    desk.target = server.target
+    desk.set_task(types=TYPES)
+    desk.put("subject,text\n卜云舟,卜云舟住在临溪市\n")
+    assert "marks relation records" in desk.label(status=1)
+    desk.put("subject,text\nRe: 搬家,卜云舟住在临溪市\n")
+    desk.label()
+    assert desk.rows()[0]["subject"] == "Re: 搬家"
+
+
 @pytest.mark.parametrize("output", ["out.tsv", "out.xlsx", "out.parquet", "out.jsonl"])
 def test_every_format_gets_the_same_rows(desk, output):
     desk.put_texts([*TEXTS, ""])

@@ -28,7 +28,7 @@ def shuffle(ask: Ask, generator: random.Random) -> Ask:
 
 
 def can_rename(ask: Ask) -> bool:
-    """Only if the descriptions alone tell the options apart."""
+    """Only if the descriptions alone tell the options apart. A description of None is shown as "null"."""
     described = {description.strip() for _, description in ask.options} - {"", "null"}
     return can_shuffle(ask) and len(described) == len(ask.options)
 

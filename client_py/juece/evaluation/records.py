@@ -11,6 +11,7 @@ from juece import values
 from juece.errors import InvalidArgumentError
 from juece.evaluation.gold import Span, as_distribution, as_spans, from_cell
 from juece.requests import Ask, Described, as_asks, as_state, as_types
+from juece.subjects import SUBJECT, holds_relations
 from juece.tables import Layout, Row, read_table, text_columns
 from juece.tables.cells import as_text, is_blank, state_in
 from juece.tables.table import TEXT_NAMES, matching
@@ -111,7 +112,13 @@ class _Reader:
         if not types or marked is None:
             return Record(*self._identity(row), as_state(state), gold)
         text = values.text(cells["text"] if self._has_text and cells.get("text") else state, "the text")
-        keyed = _keyed_types(types, cells.get("subject"))
+        subject = cells.get(SUBJECT)
+        if types is self._task.types and not is_blank(subject) and not self._holds_relations:
+            raise InvalidArgumentError(
+                f"{SUBJECT!r} would be asked about as a relation's subject, but most do not occur in their "
+                "text. Rename the column or, if they are relations, give each record its types"
+            )
+        keyed = _keyed_types(types, subject)
         if marked is cells.get("entities") and "error" in self.table.columns:
             raise InvalidArgumentError(
                 "'entities' looks like the answers of juece label. If they are checked, call the column gold"
@@ -139,6 +146,10 @@ class _Reader:
             if len(filled) == 1 or extracts:
                 return filled[:1]
         return self._text_columns
+
+    @cached_property
+    def _holds_relations(self) -> bool:
+        return holds_relations(self.table)
 
     @cached_property
     def _text_columns(self) -> list[str]:

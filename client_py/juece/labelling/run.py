@@ -21,6 +21,7 @@ from juece.labelling.files import Watched, digest, in_the_way, publish
 from juece.labelling.routes import Routes
 from juece.labelling.state import State
 from juece.labelling.summary import Summary
+from juece.subjects import SUBJECT, holds_relations
 from juece.tables import Layout, Row, read_table, text_columns, writer_for
 from juece.tables.cells import as_json, dump
 from juece.task_file import load_task
@@ -64,6 +65,11 @@ class Run:
         self._sources = text_columns(self._table)
         if self._task.types and len(self._sources) > 1:
             raise InvalidArgumentError("types are extracted from one text, so give --text once")
+        if self._task.types and SUBJECT not in self._sources and holds_relations(self._table):
+            raise self._table.refuse(
+                f"the column {SUBJECT!r} marks relation records, but juece label asks all rows for the same "
+                "types. Give each row's types to the SDK's extract_stream or, to copy the column, rename it"
+            )
         self._info = client.info()
         self._columns = Columns(
             self._task, job.routes.policies(self._task, self._info.fingerprint), job.prefix

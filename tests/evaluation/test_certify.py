@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ def bonferroni(confidences, correct):
     return uncorrected(confidences, correct, GRID[:-1:10], 0.05 / 20)
 
 
+@cache
 def simulate(method, model, rows, trials=2000):
     """The share of samples whose threshold truly misses the target, and the mean true coverage."""
     generator, wrong_at, misses, coverage = np.random.default_rng(0), MODELS[model], 0, 0

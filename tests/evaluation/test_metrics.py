@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from juece import InvalidArgumentError
@@ -52,6 +53,18 @@ def test_the_interval_is_wilsons_and_copies_do_not_narrow_it():
     assert interval(outcomes, parents) == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert interval(outcomes * 5, parents * 5) == pytest.approx(interval(outcomes, parents))
     assert interval([1] * 50, ["a", "b"] * 25) == interval([1, 1], ["a", "b"])
+
+
+@pytest.mark.parametrize(("right", "rows"), [(0, 1), (1, 1), (0, 40), (1, 2), (7, 40), (40, 40), (999, 1000)])
+def test_the_interval_agrees_with_scipy(right, rows):
+    found = interval([1] * right + [0] * (rows - right), list(map(str, range(rows))))
+    assert found == pytest.approx(tuple(binomtest(right, rows).proportion_ci(method="wilson")))
+
+
+def test_macro_f1_counts_options_that_are_only_answered_and_each_question_apart():
+    rows = [decision([1, 0, 0], 0), decision([0, 1, 0], 0), decision([1, 0], 0, name="r")]
+    expected = reference.f1_score(["q0", "q0", "r0"], ["q0", "q1", "r0"], average="macro")
+    assert decision_metrics(rows)["macro_f1"] == pytest.approx(expected)
 
 
 def test_tied_confidences_are_accepted_together():

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.stats import bootstrap
 
 from juece.errors import InvalidArgumentError
 from juece.evaluation.metrics import MEANS, grouped, numbered, span_counts
@@ -56,6 +55,8 @@ def _pairs(new: Sequence[C], old: Sequence[C], labelled: Callable[[C], Hashable]
 
 def _change(terms: Sequence[tuple[str, Sequence[float]]], seed: int) -> dict[str, Any]:
     """A term is a parent, with a numerator and a denominator for each run. Parents are resampled whole."""
+    from scipy.stats import bootstrap  # slow to import
+
     families = numbered(parent for parent, _ in terms)
     sums = np.array([np.bincount(families, column) for column in np.array([parts for _, parts in terms]).T])
     count = sums.shape[1]

@@ -1,15 +1,16 @@
-"""The metrics, as plain functions of answered cases. One that has no case to rest on is None."""
+"""The metrics, as plain functions of answered cases. One that has no case to rest on is None.
+
+Wilson's interval and F1 are written out, as importing them takes over a second. Tests hold them to SciPy's
+and scikit-learn's.
+"""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.stats import binomtest
-from sklearn.metrics import f1_score
 
 from juece.evaluation.perturb import flipped_share
 from juece.evaluation.runs import Decision, Extraction
@@ -17,6 +18,7 @@ from juece.evaluation.runs import Decision, Extraction
 BINS = 15
 CURVE_POINTS = 200
 SMALLEST = 1e-15  # a probability of 0 on the gold option would make the mean NLL infinite
+Z = NormalDist().inv_cdf(0.975)
 
 T = TypeVar("T")
 
@@ -67,15 +69,17 @@ def interval(outcomes: Sequence[float], parents: Sequence[str]) -> tuple[float, 
     if 0 < share < 1 and worth > 1:
         spread = max(float(residuals @ residuals), SMALLEST)
         worth = round(min(len(outcomes), share * (1 - share) * len(outcomes) ** 2 / spread))
-    low, high = binomtest(round(share * worth), worth).proportion_ci(method="wilson")
-    return min(float(low), share), max(float(high), share)
+    right = round(share * worth)
+    reach = Z * math.sqrt(right * (worth - right) / worth + Z**2 / 4)
+    low, high = ((right + Z**2 / 2 + side) / (worth + Z**2) for side in (-reach, reach))
+    return min(max(low, 0.0), share), max(min(high, 1.0), share)
 
 
 def macro_f1(hard: Sequence[Decision]) -> float:
     """Over the options that are ever gold or answered. Each question's options are classes of their own."""
-    classes = numbered((one.ask.name, key) for one in hard for key in (one.label, one.answer.best))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that there are many classes
-        return float(f1_score(classes[::2], classes[1::2], average="macro"))
+    named = Counter((one.ask.name, key) for one in hard for key in (one.label, one.answer.best))
+    right = Counter((one.ask.name, one.label) for one in hard if one.correct)
+    return fmean(2 * right[option] / count for option, count in named.items())
 
 
 def reliability(hard: Sequence[Decision]) -> list[dict[str, Any]]:

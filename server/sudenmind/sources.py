@@ -38,8 +38,9 @@ def load_dialogues(
                 kept.append(dialogue)
             elif not own_split:
                 break
-    if not found["train"] or (dev and not found["dev"]):
-        raise DialogueError(f"{dev if found['train'] else source} has no dialogues")
+    for name, split in (source, "train"), (dev, "dev"):
+        if name and not any(found[split]):
+            raise DialogueError(f"{name} has no dialogues")
     return (found["train"], found["dev"]) if found["dev"] else _hold_out(found["train"])
 
 

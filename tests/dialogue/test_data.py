@@ -76,6 +76,7 @@ def test_spaces_between_words_stay(tmp_path):
         ("a.jsonl", '["你好", "好的"]'.encode("gbk"), "not UTF-8"),
         ("a.jsonl", b"[" * 100_000, "nested too deeply"),
         ("a.jsonl", b"\n", "has no dialogues"),
+        ("a.json", b"[]", "has no dialogues"),
         ("a.jsonl", b'["a","b"]\n["a","b"]', "none can be held out"),
         ("a.jsonl.gz", gzip.compress(b'["a","b"]\n' * 9, mtime=0)[:-9], "damaged"),
         ("a.parquet", b"PAR1", "damaged"),

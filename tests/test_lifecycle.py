@@ -14,7 +14,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from juece import Choice, Noul, UnavailableError
-from juece_server import LoadError
+from juece_server import LoadError, Pipeline
 from juece_server.model import hub
 from juece_server.scheduling import memory
 from tests.servers import TINY, TINY_GGUF, free_port, run, until
@@ -134,22 +134,27 @@ DAMAGE = {
     "temperature: Input should be greater than 0": lambda model: configure(model, temperature=0),
     "TypeError": lambda model: (model / "chat_template.jinja").write_text("{{ 1 + 'a' }}"),
     "prompt_version": lambda model: configure(model, prompt_version="v9"),
-    "span_head.width.weight": lambda m: configure(
-        m, extraction={"head": {"hidden_size": 96, "width_dim": 8}}
-    ),
 }
 
 
 @pytest.mark.parametrize("message", DAMAGE)
-def test_a_damaged_checkpoint_gives_one_line(model, message):
+def test_a_damaged_checkpoint_is_refused_with_its_cause_alone(model, message, capfd):
     DAMAGE[message](model)
-    assert message in refusal(model)
+    with pytest.raises(LoadError, match=message):
+        Pipeline.from_pretrained(model)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_fault_that_only_a_worker_finds_gives_one_line(model):
+    configure(model, extraction={"head": {"hidden_size": 96, "width_dim": 8}})
+    assert "span_head.width.weight" in refusal(model)
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
 def test_a_gguf_file_names_what_is_missing_beside_it(tmp_path, name):
     folder = shutil.copytree(TINY_GGUF, tmp_path / "model", ignore=shutil.ignore_patterns(name))
-    assert f"{name} is missing" in refusal(folder / "tiny-F32.gguf")
+    with pytest.raises(LoadError, match=f"{name} is missing"):
+        Pipeline.from_pretrained(folder / "tiny-F32.gguf")
 
 
 def test_a_bad_path_gives_one_line():

@@ -17,7 +17,7 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
-DATA_EXTRA = ["chardet", "openpyxl", "pyarrow", "sklearn", "xlsxwriter"]
+DATA_EXTRA = ["chardet", "openpyxl", "pyarrow", "xlsxwriter"]
 
 
 @pytest.fixture(scope="module")  # Playwright's event loop must be gone before another test starts its own

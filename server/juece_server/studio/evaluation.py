@@ -1,6 +1,6 @@
 """An evaluation of an uploaded file, in a process of its own. `evaluation_main` is that process.
 
-There, neither scikit-learn's import nor a file that unpacks to gigabytes can stall the server, and the work
+There, neither SciPy's import nor a file that unpacks to gigabytes can stall the server, and the work
 can be stopped at any point.
 """
 

@@ -18,7 +18,7 @@ _UNICODE = ["utf-8", "utf-8-sig", "utf-16"]
 # Nearly any bytes are valid in the rivals of GBK, so a wrong guess would go unnoticed. They must be named.
 _LEGACY = ["gb18030", "cp1252", "cp1251", "big5", "cp932", "cp949"]
 _LEAD = 0.01  # by which GBK must beat them; damaged UTF-8 can be valid GBK, but scores less
-_WESTERN = re.compile(r"[a-z][¡-ÿ]|[¡-ÿ][a-z]|(?<!\w)[£¥]\d|\d ?°")  # café, £5 and 20 °C
+_WESTERN = re.compile(r"[a-z][À-ÿ]|[À-ÿ][a-z]|\A[\0-¿]*\Z")  # café, or only signs such as © and £
 
 
 def find_encoding(path: Path) -> str:

@@ -49,8 +49,8 @@ class Tokenizer:
             if listed := [char for char in characters.text if self.lists(char)]:
                 raise LoadError(f"decision_config.json adds the character {listed[0]}, but {path} has it")
             inner.add_tokens([tokenizers.AddedToken(char, normalized=False) for char in characters.text])
-            added = enumerate(characters.text, characters.first_token)
-            self._spelt |= {inner.token_to_id(char): (number,) for number, char in added}
+            for number, char in enumerate(characters.text, characters.first_token):
+                self._spelt[inner.encode(char, add_special_tokens=False).ids[0]] = (number,)
 
     def lists(self, text: str) -> bool:
         """Whether an entry of the vocabulary is written so. A byte-level one writes a byte as é or ·."""

@@ -1,5 +1,5 @@
 PYTHON ?= python3
-MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
+MODEL ?= starter
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 STUBS ?= client_py

@@ -1,4 +1,7 @@
-"""Time the commands that call a server, on a small input and a tenfold one. The engine does no work."""
+"""Time each command on a small input and a tenfold one.
+
+Those that call a server get one whose engine does no work. The others get the tiny checkpoint.
+"""
 
 import csv
 import json
@@ -70,6 +73,10 @@ def run(command: str, suffix: str, size: int, target: str) -> Cost:
         source, task, output = (Path(folder, name) for name in (f"in.{suffix}", "task.json", f"out.{suffix}"))
         write_rows(source, size)
         task.write_text(json.dumps({"questions": QUESTIONS}))
+        if command == "train":
+            return measure(command, source, "--task", task, "--base", TINY, "--epochs", 1, "--output", output)
+        if command == "calibrate":
+            return measure(command, TINY, source, "--task", task, "--output", output)
         writes = "--html" if command == "eval" else "--output"
         return measure(command, source, "--task", task, writes, output, "--target", target)
 
@@ -78,10 +85,13 @@ def cases(rows: int) -> Iterator[tuple[str, str, int]]:
     yield "decide", "characters", 300
     yield from (("label", suffix, rows) for suffix in FORMATS)
     yield from ((command, "csv", rows) for command in ("eval", "thresholds"))
+    yield from ((command, "csv", rows // 50) for command in ("train", "calibrate"))
 
 
 @click.command(help=__doc__)
-@click.argument("only", nargs=-1, type=click.Choice(["decide", "label", "eval", "thresholds"]))
+@click.argument(
+    "only", nargs=-1, type=click.Choice(["decide", "label", "eval", "thresholds", "train", "calibrate"])
+)
 @click.option("--rows", default=2000, type=click.IntRange(1000), help="Of the small input.")
 def main(only: tuple[str, ...], rows: int) -> None:
     lines = [

@@ -1,4 +1,4 @@
-"""Start a server, route some tickets, play a tournament, stream, and stop the server.
+"""Start a server, route some tickets, play a tournament, stream, extract, and stop the server.
 
 python examples/demo.py [MODEL]
 """
@@ -9,10 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from juece import Choice, Client
-
-MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-ORDERS = 3  # a model that is not trained for this favours some letters, so each option gets each of them
+from juece import Choice, Client, Score
 
 TEAM = Choice(
     "Which team should handle this customer message?",
@@ -22,10 +19,11 @@ TEAM = Choice(
         "shipping": "parcels and delivery",
     },
 )
+ANGER = Score("How angry is the customer?", ["calm", "annoyed", "furious"])
 TICKETS = [
     "I was charged twice this month. Please refund one of the charges.",
     "The app crashes with an error every time I open the settings.",
-    "My parcel was due on Monday and has still not been delivered.",
+    "My parcel was due on Monday and has still not been delivered. This is a disgrace!",
 ]
 
 INTENT = Choice(
@@ -44,23 +42,28 @@ INTENT = Choice(
 )
 REQUEST = "Please cancel my subscription."
 
-TOPIC = Choice(
-    "What is this headline about?", {"sports": "sports", "finance": "finance", "weather": "weather"}
+FIELD = Choice(
+    "根据论文标题判断，这篇论文属于哪个学科门类？", dict.fromkeys(["农学", "医学", "工学", "法学"])
 )
-HEADLINES = [
-    "Striker scores twice to win the football cup final",
-    "Stocks fall as the central bank raises interest rates",
-    "Heavy rain and strong winds are forecast for the weekend",
-]
+TITLES = ["施肥量对水稻产量的影响", "老年糖尿病患者的临床护理", "高速列车制动系统的设计与仿真"]
+
+TEXTS = {
+    "Sarah flew from London to Chicago on Friday.": {
+        "person": "The name of a person.",
+        "location": "The name of a place, such as a country or city.",
+    },
+    "李明在杭州长大，后来去了德国。": {"人物": "人物的姓名。", "地点": "国家、城市等地点的名称。"},
+}
 
 
 def route(client: Client) -> None:
     print("\nTicket routing: one call a ticket")
     for ticket in TICKETS:
         start = time.perf_counter()
-        answer = client.decide(ticket, {"team": TEAM}, orders=ORDERS).answers["team"]
+        team, anger = client.decide(ticket, {"team": TEAM, "anger": ANGER}).answers.values()
         took = 1000 * (time.perf_counter() - start)
-        print(f"  {answer.choice:<10} {answer.probabilities[answer.choice]:4.0%} {took:5.0f} ms  {ticket}")
+        chosen = f"{team.choice:<10} {team.probabilities[team.choice]:4.0%}"
+        print(f"  {chosen}  anger {anger.score:.1f} of 2 {took:5.0f} ms  {ticket}")
 
 
 def play(client: Client) -> None:
@@ -73,17 +76,24 @@ def play(client: Client) -> None:
 
 
 def stream(client: Client) -> None:
-    print("\nA stream of headlines")
-    items = client.decide_stream(HEADLINES, {"topic": TOPIC}, orders=ORDERS)
-    for headline, item in zip(HEADLINES, items, strict=True):
-        answer = item.unwrap().answers["topic"]
-        print(f"  {answer.choice:<10} {answer.probabilities[answer.choice]:4.0%}  {headline}")
+    print("\nA stream of paper titles")
+    for title, item in zip(TITLES, client.decide_stream(TITLES, {"field": FIELD}), strict=True):
+        answer = item.unwrap().answers["field"]
+        print(f"  {answer.choice} {answer.probabilities[answer.choice]:4.0%}  {title}")
+
+
+def extract(client: Client) -> None:
+    print("\nExtraction")
+    for text, types in TEXTS.items():
+        print(f"  {text}")
+        for entity in client.extract(text, types).entities:
+            print(f"    {entity.label}: {entity.text} {entity.score:.0%}")
 
 
 @contextmanager
 def serving(model: str) -> Iterator[str]:
     """Run `juece serve` on free ports, and give its address."""
-    print(f"Starting {model}. The first run downloads it.", flush=True)
+    print(f"Starting {model}. The first run downloads its weights.", flush=True)
     options = ["--port", "0", "--http-port", "0", "--log-level", "warning"]
     command = [sys.executable, "-m", "juece", "serve", model, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -98,7 +108,9 @@ def serving(model: str) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    with serving(sys.argv[1] if len(sys.argv) > 1 else MODEL) as target, Client(target) as client:
+    with serving(sys.argv[1] if len(sys.argv) > 1 else "starter") as target, Client(target) as client:
         route(client)
         play(client)
         stream(client)
+        if "extract" in client.info().abilities:
+            extract(client)

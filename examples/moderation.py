@@ -1,5 +1,7 @@
 """Live comments, judged on one stream as they arrive. Give - to read them from standard input.
 
+With `juece serve starter` running:
+
 tail -f comments.log | python examples/moderation.py --target localhost:50051 -
 """
 

@@ -1,5 +1,7 @@
 """Ticket triage: six questions about each ticket in one call, and business rules in plain code.
 
+With `juece serve starter` running:
+
 python examples/triage.py --target localhost:50051 "I was charged twice"
 """
 

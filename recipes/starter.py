@@ -67,9 +67,15 @@ CARD = """\
 A small model for trying Juece: yes-or-no questions, choices, scores and spans, in English and Chinese. For
 real Chinese work, use the published models.
 
-It is a LoRA adapter and a span head for {base} (Apache-2.0), with the
-question-first prompt. `python -m recipes.starter` made it, on {tokens:,} tokens. One of its sets is under
-CC BY-SA 4.0, so share it with the credits below and on those terms.
+It is a LoRA adapter of rank 16 and a span head for {base} (Apache-2.0), with
+the question-first prompt. One of its sets is under CC BY-SA 4.0, so share it with the credits below and on
+those terms.
+
+## Recipe
+
+`python -m recipes.starter DATA OUTPUT` runs `juece train`, on {tokens:,} tokens, and `juece calibrate`, and
+stores the result in float16. `recipes/starter.py` has the settings. About 1,900 Chinese characters get tokens
+of their own, which start from the model-written meanings in `recipes/glossary.csv`.
 
 ## Data and scores
 
@@ -84,9 +90,9 @@ It also saw {messages:,} made-up, model-labelled messages, which hold all of its
 
 ## What it is bad at
 
-- Its base has seen little Chinese, and spells most characters in bytes.
+- Its base has seen little Chinese: it knows what the sets above taught it, and little else.
 - Its scores come from a few templates, and have not been tested on real text.
-- It has met nine span types, and seldom finds others. It has not been trained on relations or events.
+- It has met nine span types. It has not been trained on relations, events, slots or tools.
 - It has seen only short texts, and almost none for which no option fits.
 - `cold` holds offensive text and its labellers' judgements. Do not moderate with this model.
 """
@@ -114,10 +120,12 @@ def gather(data: Path, path: Path) -> None:
         file.writelines(json.dumps(record) + "\n" for record in messages.records(MESSAGES))
 
 
-def shrink(best: Path, model: Path) -> None:
+def shrink(best: Path, model: Path, temperature: float | None) -> None:
     model.mkdir(exist_ok=True)
-    for name in ("adapter_config.json", "decision_config.json"):
-        shutil.copyfile(best / name, model / name)
+    shutil.copyfile(best / "adapter_config.json", model / "adapter_config.json")
+    config = json.loads((best / "decision_config.json").read_bytes())
+    config["temperature"] = temperature or config["temperature"]
+    (model / "decision_config.json").write_text(json.dumps(config, ensure_ascii=False, indent=2), "utf-8")
     for name in ("adapter_model.safetensors", "span_head.safetensors"):
         halved = {key: tensor.half() for key, tensor in load_file(best / name).items()}
         (model / name).write_bytes(save(halved, {"format": "pt"}))
@@ -160,8 +168,15 @@ def score(client: Any, folder: Path, sample: int | None) -> tuple[str, bool]:
 @click.option("--scale", default=1.0, help="Multiplies all epochs. At 1, the run has about 2.4M tokens.")
 @click.option("--sample", type=click.IntRange(1), help="Score this many records of each set.")
 @click.option("--processes", default=1, help="That train together. On a CPU, one for each core is fastest.")
+@click.option("--temperature", type=click.FloatRange(0, min_open=True), help="In the place of a fitted one.")
 def main(
-    data: Path, output: Path, options: tuple[str, ...], scale: float, sample: int | None, processes: int
+    data: Path,
+    output: Path,
+    options: tuple[str, ...],
+    scale: float,
+    sample: int | None,
+    processes: int,
+    temperature: float | None,
 ) -> None:
     output.mkdir(parents=True, exist_ok=True)
     rows, run, model = output / "rows.jsonl", output / "runs" / "starter", output / "starter"
@@ -169,8 +184,9 @@ def main(
     repeats = [f"--repeat={name}={entry.epochs}" for name, entry in SETS.items() if entry.epochs]
     settings = [*SETTINGS, *repeats, f"--epochs={scale}", *options]
     juece("train", rows, "--output", run, "--resume", *settings, processes=processes)
-    juece("calibrate", run / "best")
-    shrink(run / "best", model)
+    if not temperature:
+        juece("calibrate", run / "best")
+    shrink(run / "best", model, temperature)
 
     with ExitStack() as stack:
         client = serve(stack, model)[1]

@@ -1,6 +1,6 @@
 """Pick a tool for each request, and decide whether it may be called.
 
-With `juece serve` running: python examples/agents/gate.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/gate.py [HOST:PORT]
 """
 
 import sys

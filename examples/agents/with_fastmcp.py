@@ -1,6 +1,6 @@
 """A FastMCP server whose `search_tools` asks Juece, and a client of it in the same process.
 
-With `juece serve` running: python examples/agents/with_fastmcp.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_fastmcp.py [HOST:PORT]
 """
 
 import asyncio

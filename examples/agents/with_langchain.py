@@ -1,6 +1,6 @@
 """A LangChain agent that finds its tools with Juece. A script stands in for the chat model.
 
-With `juece serve` running: python examples/agents/with_langchain.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_langchain.py [HOST:PORT]
 """
 
 import sys

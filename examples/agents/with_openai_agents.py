@@ -1,6 +1,6 @@
 """An OpenAI Agents SDK agent that sees only the tools that Juece picks. A script stands in for the model.
 
-With `juece serve` running: python examples/agents/with_openai_agents.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_openai_agents.py [HOST:PORT]
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """A Pydantic AI agent that finds its tools with Juece. A script stands in for the chat model.
 
-With `juece serve` running: python examples/agents/with_pydantic_ai.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_pydantic_ai.py [HOST:PORT]
 """
 
 import asyncio

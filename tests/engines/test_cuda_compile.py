@@ -56,7 +56,7 @@ def compile_pass(name, precision):
 
     kernels = CudaKernels(SHAPES[name], torch.device("meta"), precision, 1)
     weights = MagicMock(
-        read=lambda _, *size: torch.empty(size, device="meta"), adapt=lambda _, weight: weight
+        read=lambda _, *size: torch.empty(size, device="meta"), adapt=lambda _, weight: weight, adapter=None
     )
     model = Model(weights, kernels, Store(kernels.shape, kernels, 1 << 30, 16384), range(26))
     layout = kernels.layout()

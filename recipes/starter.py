@@ -91,6 +91,7 @@ It also saw {messages:,} made-up, model-labelled messages, which hold all of its
 ## What it is bad at
 
 - Its base has seen little Chinese: it knows what the sets above taught it, and little else.
+- A yes-or-no question that it has not met can get a confident wrong answer.
 - Its scores come from a few templates, and have not been tested on real text.
 - It has met nine span types. It has not been trained on relations, events, slots or tools.
 - It has seen only short texts, and almost none for which no option fits.

@@ -26,7 +26,7 @@ from juece_server.engines.interface import EngineOptions
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.prompt import Compiler
-from juece_server.scheduling.resources import core_count
+from juece_server.workers.resources import core_count
 
 PEERS = ("transformers", "llama", "openvino")
 PATIENCE = 20.0  # seconds on one workload, after which a server sits out its remaining turns

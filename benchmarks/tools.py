@@ -24,7 +24,7 @@ from scipy.stats import binomtest
 from benchmarks.report import table
 from benchmarks.workloads import records
 from juece import Client
-from juece.connection import DEFAULT_TARGET
+from juece._client.connection import DEFAULT_TARGET
 from juece.tools import Outcome, Tool, ToolSelector
 from juece.tools.ranking import NO_TOOL
 

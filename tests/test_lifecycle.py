@@ -16,7 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from juece import Choice, Noul, UnavailableError
 from juece_server import LoadError, Pipeline
 from juece_server.model import hub
-from juece_server.scheduling import memory
+from juece_server.workers import memory
 from tests.servers import TINY, TINY_GGUF, free_port, run, until
 
 QUESTIONS = {"q": Noul("?")}

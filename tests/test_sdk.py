@@ -16,9 +16,9 @@ from click.testing import CliRunner
 
 import juece
 from juece import AsyncClient, Client, Noul
-from juece.cli import main
 from juece.files import replacing, write
 from juece.v1 import decision_pb2 as pb
+from juece_cli import main
 from tests.servers import ROOT, TINY, free_port, run
 
 QUESTIONS = {"q": Noul("?")}

@@ -1,9 +1,9 @@
 """The Juece SDK: typed clients for a server of decision models."""
 
+from juece._client.connection import Tls
 from juece.api import Api, AsyncApi
 from juece.async_client import AsyncClient
 from juece.client import Client
-from juece.connection import Tls
 from juece.errors import (
     DeadlineExceededError,
     FailedPreconditionError,

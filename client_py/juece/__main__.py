@@ -1,3 +1,3 @@
-from juece.cli import main
+from juece_cli import main
 
 main(prog_name="juece")

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 import grpc
 import tenacity
 
+from juece._client.connection import FIRST_LOOK_UP, Connection, check_size
+from juece._client.replicas import Replica
+from juece._client.retries import is_passing
+from juece._client.spread import TICK, Leg, Spread
+from juece._client.window import Window
 from juece.api import Api
 from juece.calls import Call, StreamCall
-from juece.connection import FIRST_LOOK_UP, Connection, check_size
 from juece.errors import DeadlineExceededError, JueceError
-from juece.replicas import Replica
 from juece.results import StreamItem
-from juece.retries import is_passing
-from juece.spread import TICK, Leg, Spread
 from juece.values import wrong_type
-from juece.window import Window
 from juece.wire import REQUEST_ID, RPCS
 
 T = TypeVar("T")

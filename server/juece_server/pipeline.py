@@ -18,9 +18,9 @@ from juece.results import StreamItem
 from juece.values import wrong_type
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.scheduling.job import Lane
-from juece_server.scheduling.placement import Settings, on_a_thread
 from juece_server.service.service import Caller, Service
 from juece_server.service.stream import Input
+from juece_server.workers.placement import Settings, on_a_thread
 
 T = TypeVar("T")
 

@@ -14,9 +14,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
-from juece.cli.terminal import printable
 from juece.errors import InternalError, InvalidArgumentError
 from juece.evaluation.records import Record
+from juece_cli.terminal import printable
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint

@@ -8,7 +8,7 @@ import ray
 
 from juece.task_file import load_task
 from juece_server.ray_data import Apply, Label
-from juece_server.scheduling.ray_session import join
+from juece_server.workers.ray.session import join
 from tests.cases import call, cases
 from tests.servers import TINY
 

@@ -61,7 +61,7 @@ def _title(process):
 def main():
     from ray.cluster_utils import Cluster
 
-    from juece_server.scheduling.ray_session import keep_to_this_machine
+    from juece_server.workers.ray.session import keep_to_this_machine
 
     keep_to_this_machine()
     cluster = Cluster()

@@ -11,7 +11,7 @@ import yaml
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from juece import Tls, UnauthenticatedError
-from juece_server.scheduling.memory import WORKER_BYTES
+from juece_server.workers.memory import WORKER_BYTES
 from tests.http.calling import connect
 from tests.servers import ROOT, free_port
 

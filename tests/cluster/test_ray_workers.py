@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from juece import AsyncClient, InternalError
 from juece_server import LoadError
-from juece_server.scheduling.cluster import divide
+from juece_server.workers.ray.cluster import divide
 from tests.cases import call, cases, check
 from tests.cluster.nodes import Nodes, actors, kill
 from tests.conftest import Fake

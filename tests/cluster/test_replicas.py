@@ -24,10 +24,10 @@ from juece import (
     calls,
     replicas,
 )
-from juece.retries import Patience
-from juece.spread import FEW, Spread
+from juece._client.retries import Patience
+from juece._client.spread import FEW, Spread
+from juece._client.window import Window
 from juece.v1 import decision_pb2 as pb
-from juece.window import Window
 from tests.conftest import Fake
 from tests.servers import free_port, run, until
 from tests.test_streams import QUESTIONS, Driven

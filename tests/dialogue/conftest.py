@@ -5,7 +5,7 @@ import torch
 from accelerate.state import AcceleratorState
 from click.testing import CliRunner
 
-from juece.cli import main
+from juece_cli import main
 from sudenmind.config import DEFAULT
 from sudenmind.model import SudenMind
 

@@ -8,11 +8,11 @@ import pytest
 from click.testing import CliRunner
 
 from juece import FailedPreconditionError
-from juece.cli import main
 from juece.evaluation.predict import predict
 from juece.evaluation.records import read_records
 from juece.routing import load_thresholds
 from juece.task_file import load_task
+from juece_cli import main
 
 QUESTIONS = {"q": {"type": "choice", "instructions": "Which?", "criteria": {"a": None, "b": None}}}
 MARKUP = '</td><script>alert(1)</script><img src="x">{{7*7}}[bold]\x1b[2J'

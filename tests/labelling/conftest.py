@@ -8,11 +8,11 @@ import pytest
 from click.testing import CliRunner
 
 from juece import Answer, DecideResult, JueceError
-from juece.cli import main
 from juece.labelling import asking
 from juece.v1 import decision_pb2 as pb
 from juece.v1 import decision_pb2_grpc as rpc
 from juece.wire import REQUEST_ID, outputs
+from juece_cli import main
 
 QUESTIONS = {"spam": {"type": "noul", "instructions": "Is it spam?"}}
 ADDED = ["spam", "spam_confidence", "spam_p_false", "spam_p_true", "error"]

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from playwright.sync_api import expect
 
 from juece import Choice
-from juece.cli import main
 from juece.routing import Band, Confident, Strictest
+from juece_cli import main
 from tests.servers import until
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;'\""

@@ -4,7 +4,7 @@ import random
 import pytest
 from click.testing import CliRunner
 
-from juece.cli import main
+from juece_cli import main
 from tests.servers import TINY
 
 TEAMS = {"billing": "付款", "technical": "故障", "shipping": "物流"}

@@ -1,1 +1,1 @@
-"""Admission, the prefix tree, steps and the worker pool. No tensors."""
+"""The prefix tree, its cache, and steps. No tensors and no processes."""

@@ -16,14 +16,14 @@ from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import loading
 from juece_server.model.prompt import Compiler
 from juece_server.model.reads import Read, distinct_tokens
-from juece_server.scheduling.admission import Ticket
 from juece_server.scheduling.job import Job
-from juece_server.scheduling.placement import Opened, Placed, Placement, Settings
-from juece_server.scheduling.pool import Pool
+from juece_server.service.admission import Ticket
 from juece_server.tasks import TASKS
 from juece_server.tasks.limits import check_total, limits
 from juece_server.tasks.rounds import Task
 from juece_server.threads import in_daemon_thread
+from juece_server.workers.placement import Opened, Placed, Placement, Settings
+from juece_server.workers.pool import Pool
 
 INLINE_CHARACTERS = 8000  # larger requests are tokenised on a thread, so that they stall nobody
 

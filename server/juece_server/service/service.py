@@ -12,12 +12,12 @@ from juece.requests import InfoRequest, Request
 from juece.results import Result, StreamItem
 from juece_server import metrics
 from juece_server.model.errors import LoadError
-from juece_server.scheduling.admission import Gate, Ticket
 from juece_server.scheduling.job import Lane
-from juece_server.scheduling.placement import Placement, Settings
+from juece_server.service.admission import Gate, Ticket
 from juece_server.service.deployment import Deployment
 from juece_server.service.stream import Input, Stream
 from juece_server.tasks.limits import characters
+from juece_server.workers.placement import Placement, Settings
 
 QUEUED_STEPS = 32  # the default bound on each lane, for each worker
 RELOAD_SECONDS = 1800  # a load that hangs would block every later one

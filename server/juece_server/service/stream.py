@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from juece.errors import JueceError, UnavailableError
 from juece.requests import Request
 from juece.results import Result, StreamItem
-from juece_server.scheduling.admission import Gate, Ticket
+from juece_server.service.admission import Gate, Ticket
 from juece_server.tasks.limits import characters
 
 # An item's id, and its request or why it has none.

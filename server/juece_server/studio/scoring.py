@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from juece.cli.labelled import Source, only_labelled, with_source
-from juece.cli.thresholds import with_target
 from juece.errors import InvalidArgumentError
 from juece.evaluation import render
 from juece.evaluation.certify import certify_run, rows_needed
 from juece.evaluation.predict import predict, steps
 from juece.evaluation.report import report
 from juece.evaluation.runs import Run
+from juece_cli.labelled import Source, only_labelled, with_source
+from juece_cli.thresholds import with_target
 
 MAX_ROWS = 10_000
 REPORT_SECONDS = 0.2

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grpc
 
-from juece.connection import is_loopback
+from juece._client.connection import is_loopback
 from juece.errors import UnauthenticatedError
 from juece_server.model.errors import LoadError
 

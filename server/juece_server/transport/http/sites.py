@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from starlette.requests import Request
 
-from juece.connection import is_loopback
+from juece._client.connection import is_loopback
 from juece.values import quote
 from juece_server.transport.http.errors import HttpError
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import click
 
-from juece.cli.labelled import only_labelled, read_rows, with_data
-from juece.cli.layout import with_layout
 from juece.evaluation.records import Record
 from juece.tables import Layout
 from juece.task_file import Task, load_task
+from juece_cli.labelled import only_labelled, read_rows, with_data
+from juece_cli.layout import with_layout
 from juece_server.model.errors import LoadError
 from juece_train.glossary import read_glossary
 from juece_train.settings import Resources, Settings

@@ -11,8 +11,8 @@ from typing import Any
 
 from juece_server.engines.runner import Description, Order, Reply, Setup
 from juece_server.model.errors import LoadError
-from juece_server.scheduling.resources import WORKER_ENVIRONMENT, Place
-from juece_server.scheduling.worker import WorkerLostError
+from juece_server.workers.resources import WORKER_ENVIRONMENT, Place
+from juece_server.workers.worker import WorkerLostError
 
 # Messages are pickles with a length in front, on a socket pair that only the two processes hold.
 LENGTH = struct.Struct("!Q")
@@ -39,7 +39,7 @@ class ProcessWorker:
             # Not the event loop's own spawning, which forks and so runs gRPC's fork handlers.
             arguments = map(str, (theirs.fileno(), os.getpid(), *self._place.cores))
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "juece_server.scheduling.process_main", *arguments],
+                [sys.executable, "-P", "-m", "juece_server.workers.process_main", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=sys.stderr,
                 pass_fds=[theirs.fileno()],

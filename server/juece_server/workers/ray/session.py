@@ -10,7 +10,7 @@ import ray
 from ray._private import node, ray_constants
 
 from juece_server.model.errors import LoadError
-from juece_server.scheduling import resources
+from juece_server.workers import resources
 
 OBJECT_STORE_BYTES = 128 << 20  # of a local Ray; steps and replies are too small to go through it
 

@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 from juece_server.engines.interface import EngineOptions
 from juece_server.engines.runner import Setup
 from juece_server.model.checkpoint import DEFAULT_MODEL, Checkpoint
-from juece_server.scheduling import memory, resources
-from juece_server.scheduling.process import ProcessWorker
-from juece_server.scheduling.worker import ThreadWorker, Worker
+from juece_server.workers import memory, resources
+from juece_server.workers.process import ProcessWorker
+from juece_server.workers.worker import ThreadWorker, Worker
 
 CACHE_MB = 1024  # by default, for each worker
 

@@ -12,10 +12,10 @@ from pythonjsonlogger.json import JsonFormatter
 
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.model.errors import LoadError
-from juece_server.scheduling.placement import Placement, Settings, in_processes
 from juece_server.service.service import Service
 from juece_server.transport import server
 from juece_server.transport.security import Security, hash_keys
+from juece_server.workers.placement import Placement, Settings, in_processes
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)
@@ -117,8 +117,8 @@ def serve(
 def _on_ray(address: str, settings: Settings) -> Placement:
     if not find_spec("ray"):
         raise LoadError("--ray needs the 'ray' extra. In a clone of Juece, run: pip install '.[ray]'")
-    from juece_server.scheduling.cluster import Cluster
-    from juece_server.scheduling.ray_session import join
+    from juece_server.workers.ray.cluster import Cluster
+    from juece_server.workers.ray.session import join
 
     join(address, (settings.workers or 1) * (settings.threads or 1))
     return Cluster()

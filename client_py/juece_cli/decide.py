@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from juece.cli.connect import with_client
-from juece.cli.paths import FILE
-from juece.cli.terminal import printable
 from juece.client import Client
 from juece.questions import Choice, Noul, Question, Score
 from juece.results import Answer
+from juece_cli.connect import with_client
+from juece_cli.paths import FILE
+from juece_cli.terminal import printable
 
 BAR = 30
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from juece.errors import UnavailableError
 from juece_server.engines.runner import Description
 from juece_server.scheduling.job import Job, Lane
-from juece_server.scheduling.supervisor import Supervisor, check_alike
-from juece_server.scheduling.worker import Worker
+from juece_server.workers.supervisor import Supervisor, check_alike
+from juece_server.workers.worker import Worker
 
 LOYALTY = 4  # a worker that holds N tokens of a job gets it, until it is this many times N tokens busier
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from juece.cli.labelled import Source, with_source
-from juece.cli.paths import Output
-from juece.cli.terminal import FAILED_ROWS
 from juece.evaluation.certify import certify_run, rows_needed
 from juece.files import write
 from juece.routing import Certificate
 from juece.routing.certified import FORMAT
 from juece.values import quote
+from juece_cli.labelled import Source, with_source
+from juece_cli.paths import Output
+from juece_cli.terminal import FAILED_ROWS
 
 
 class Share(click.ParamType):  # type: ignore[type-arg]

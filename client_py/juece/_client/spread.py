@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, Generic
 
+from juece._client.replicas import Replica
+from juece._client.retries import Patience, is_passing
+from juece._client.window import BATCH_ITEMS, Entry, Window
 from juece.errors import DeadlineExceededError, InternalError, JueceError, UnavailableError
-from juece.replicas import Replica
 from juece.results import R
-from juece.retries import Patience, is_passing
-from juece.window import BATCH_ITEMS, Entry, Window
 
 # One of several servers holds a few items, plus as many as it answered in about that many seconds.
 FEW, HORIZON = 4, 3.0

@@ -15,15 +15,15 @@ class Entry(NamedTuple):
 
 
 COMMANDS = {
-    "serve": Entry("juece_server.cli:serve", "Serve a model over gRPC.", ("torch", "gguf")),
-    "decide": Entry("juece.cli.decide:decide", "Ask a running server, and draw the probabilities."),
-    "label": Entry("juece.cli.label:label", "Add answers to every row of a file."),
-    "eval": Entry("juece.cli.evaluate:evaluate", "Score a model on labelled rows."),
-    "thresholds": Entry("juece.cli.thresholds:thresholds", "Certify which answers need no review."),
-    "train": Entry("juece_train.cli:train", "Train a model on labelled rows.", ("train",)),
-    "calibrate": Entry("juece_train.cli:calibrate", "Fit a model's temperature.", ("train",)),
-    "export": Entry("juece_train.cli:export", "Merge a trained model, or write it as GGUF.", ("train",)),
-    "dialogue": Entry("sudenmind.cli:dialogue", "Train and run a small dialogue model.", ("train",)),
+    "serve": Entry("juece_cli.serve:serve", "Serve a model over gRPC.", ("torch", "gguf")),
+    "decide": Entry("juece_cli.decide:decide", "Ask a running server, and draw the probabilities."),
+    "label": Entry("juece_cli.label:label", "Add answers to every row of a file."),
+    "eval": Entry("juece_cli.evaluate:evaluate", "Score a model on labelled rows."),
+    "thresholds": Entry("juece_cli.thresholds:thresholds", "Certify which answers need no review."),
+    "train": Entry("juece_cli.train:train", "Train a model on labelled rows.", ("train",)),
+    "calibrate": Entry("juece_cli.train:calibrate", "Fit a model's temperature.", ("train",)),
+    "export": Entry("juece_cli.train:export", "Merge a trained model, or write it as GGUF.", ("train",)),
+    "dialogue": Entry("juece_cli.dialogue:dialogue", "Train and run a small dialogue model.", ("train",)),
 }
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import grpc
 
 from juece import errors
-from juece.replicas import Replica, Replicas, ip_of, split
+from juece._client.replicas import Replica, Replicas, ip_of, split
+from juece._client.retries import Patience, is_passing
 from juece.requests import MAX_MESSAGE_BYTES
-from juece.retries import Patience, is_passing
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
 from juece.wire import PUSHBACK, REQUEST_ID
 

@@ -7,9 +7,9 @@ import ray
 from ray.util.placement_group import PlacementGroup, placement_group
 
 from juece_server.model.errors import LoadError
-from juece_server.scheduling.actor import ActorWorker, Recipe
-from juece_server.scheduling.memory import worker_memory
-from juece_server.scheduling.placement import Opened, Placed, Settings
+from juece_server.workers.memory import worker_memory
+from juece_server.workers.placement import Opened, Placed, Settings
+from juece_server.workers.ray.actor import ActorWorker, Recipe
 
 
 class Cluster:

@@ -13,7 +13,7 @@ from typing import Any
 
 from juece_server.engines.runner import Runner
 from juece_server.model.errors import LoadError
-from juece_server.scheduling.process import LENGTH, frame
+from juece_server.workers.process import LENGTH, frame
 
 PR_SET_PDEATHSIG = 1
 

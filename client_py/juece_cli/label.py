@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
-from juece.cli.connect import with_client
-from juece.cli.layout import with_layout
-from juece.cli.paths import FILE
-from juece.cli.terminal import FAILED_ROWS
 from juece.client import Client
 from juece.errors import JueceError
 from juece.labelling.routes import Routes
 from juece.labelling.run import Job, Run
 from juece.tables import Layout
+from juece_cli.connect import with_client
+from juece_cli.layout import with_layout
+from juece_cli.paths import FILE
+from juece_cli.terminal import FAILED_ROWS
 
 
 @click.command()

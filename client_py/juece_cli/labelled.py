@@ -9,9 +9,6 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from juece.cli.connect import with_client
-from juece.cli.layout import with_layout
-from juece.cli.paths import FILE
 from juece.client import Client
 from juece.errors import InvalidArgumentError
 from juece.evaluation.predict import predict, steps
@@ -19,6 +16,9 @@ from juece.evaluation.records import Record, read_records, stratified_sample
 from juece.evaluation.runs import Run
 from juece.tables import Layout
 from juece.task_file import Task, load_task
+from juece_cli.connect import with_client
+from juece_cli.layout import with_layout
+from juece_cli.paths import FILE
 
 
 @dataclass(frozen=True)

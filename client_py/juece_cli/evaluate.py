@@ -8,13 +8,13 @@ import click
 from rich.console import Console
 from rich.table import Column, Table
 
-from juece.cli.labelled import Source, with_source
-from juece.cli.paths import FILE, Output
-from juece.cli.terminal import FAILED_ROWS, printable
 from juece.evaluation import render
 from juece.evaluation.report import report
 from juece.evaluation.runs import Run
 from juece.files import write
+from juece_cli.labelled import Source, with_source
+from juece_cli.paths import FILE, Output
+from juece_cli.terminal import FAILED_ROWS, printable
 
 
 @click.command()

@@ -18,8 +18,8 @@ from juece_server.engines.interface import EngineOptions
 from juece_server.engines.runner import Description, Order, Reply, Runner, Setup
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError, loading
-from juece_server.scheduling import memory, resources
-from juece_server.scheduling.worker import WorkerLostError
+from juece_server.workers import memory, resources
+from juece_server.workers.worker import WorkerLostError
 
 ROOM_SECONDS = 5  # to wait for a node with room; meanwhile a lost worker's last inputs wait too
 PING_SECONDS = 1.0  # between looks at an idle actor

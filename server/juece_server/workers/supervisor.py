@@ -12,7 +12,7 @@ from juece_server.engines.runner import Description
 from juece_server.model.errors import LoadError
 from juece_server.scheduling.job import Job
 from juece_server.scheduling.scheduler import Scheduler, Step
-from juece_server.scheduling.worker import Worker, WorkerLostError
+from juece_server.workers.worker import Worker, WorkerLostError
 
 STRIKES = 3  # the first may be a neighbour's fault, and the second bad luck
 

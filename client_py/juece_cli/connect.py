@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from juece.cli.paths import FILE
+from juece._client.connection import DEFAULT_TARGET, Tls
 from juece.client import Client
-from juece.connection import DEFAULT_TARGET, Tls
+from juece_cli.paths import FILE
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:

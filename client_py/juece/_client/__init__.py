@@ -1,0 +1,1 @@
+"""The clients' plumbing: channels, replicas, retries and streams."""

@@ -1,6 +1,17 @@
-"""Every failure is a JueceError."""
+"""Every failure is a JueceError.
+
+A message names a setting by its field, between backticks: `header_row`, or `precision=int8` with a value.
+That is how a Python caller writes it, and other front ends `reword` it. Being text, the name lasts through
+wrapping errors, worker processes and the wire.
+"""
+
+import re
+from collections.abc import Mapping
 
 from grpc import StatusCode
+
+# A quoted text is a user's. It is matched only to be passed over.
+_FIELD = re.compile(r"""(?<!\w)(['"])(?:\\.|[^\\])*?\1|`(?P<name>\w+)(?:=(?P<value>[^`]+))?`""")
 
 
 class JueceError(Exception):
@@ -61,6 +72,18 @@ class InternalError(JueceError):
 
 
 _BY_CODE = {kind.code: kind for kind in JueceError.__subclasses__()}
+
+
+def reword(message: str, names: Mapping[str, str]) -> str:
+    """Give each field the name that a front end has for it, such as a command's flag or a form's label."""
+
+    def word(found: re.Match[str]) -> str:
+        name, value = found.group("name", "value")
+        if name not in names:
+            return found[0]
+        return f"{names[name]} {value}" if value else names[name]
+
+    return _FIELD.sub(word, message)
 
 
 def error_for(code: StatusCode, message: str) -> JueceError:

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import click
 
 from juece.errors import JueceError
+from juece_cli.terminal import with_flags
+from juece_server import LoadError
+from sudenmind.errors import DialogueError
 
 
 class Entry(NamedTuple):
@@ -47,14 +50,21 @@ class LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except JueceError as error:
-            raise click.ClickException(error.message) from None
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (JueceError, DialogueError, OSError) as error:
+            cause = str(error)
+        except LoadError as error:
+            cause = " ".join(str(error).split())
+        except MemoryError as error:
+            cause = f"out of memory: {error}"
         except ModuleNotFoundError as error:
             extras = COMMANDS[ctx.meta["juece.command"]].extras
             raise click.ClickException(
                 f"this needs the {' or '.join(map(repr, extras))} extra ({error.name} is missing). "
                 f"In a clone of Juece, run: pip install '.[{extras[0]}]'"
             ) from None
+        raise click.ClickException(with_flags(cause, self.get_command(ctx, ctx.meta["juece.command"])))
 
 
 @click.group(cls=LazyGroup, context_settings={"auto_envvar_prefix": "JUECE", "show_default": True})

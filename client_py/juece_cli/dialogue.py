@@ -17,17 +17,7 @@ if TYPE_CHECKING:
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
-class Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except (DialogueError, OSError) as error:
-            raise click.ClickException(str(error)) from None
-
-
-@click.group(cls=Commands)
+@click.group()
 def dialogue() -> None:
     """Train and run SudenMind, a small dialogue model."""
     log = logging.getLogger("sudenmind")

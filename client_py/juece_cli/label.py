@@ -15,7 +15,7 @@ from juece.tables import Layout
 from juece_cli.connect import with_client
 from juece_cli.layout import with_layout
 from juece_cli.paths import FILE
-from juece_cli.terminal import FAILED_ROWS
+from juece_cli.terminal import FAILED_ROWS, with_flags
 
 
 @click.command()
@@ -57,9 +57,9 @@ def label(client: Client, layout: Layout, source: Path, task: Path, output: Path
         kept = (
             f"\nThe answers so far are in {job.state}." if job.state.exists() and not output.exists() else ""
         )
-        raise click.ClickException(cause + kept) from None
+        raise JueceError(cause + kept) from None
     click.echo(f"{output} is complete.")
     for line in summary.lines():
-        click.echo(line)
+        click.echo(with_flags(line))
     if summary.errors:
         sys.exit(FAILED_ROWS)

@@ -10,14 +10,15 @@ import click
 import uvloop
 from pythonjsonlogger.json import JsonFormatter
 
+from juece_cli.paths import FILE
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.model.errors import LoadError
 from juece_server.service.service import Service
 from juece_server.transport import server
+from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security, hash_keys
 from juece_server.workers.placement import Placement, Settings, in_processes
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(1)
 _SECONDS = click.FloatRange(0, min_open=True)
@@ -67,12 +68,12 @@ class _Key(click.types.StringParamType):
 @click.option("--http-port", type=_PORT, default=8787, help="For HTTP. 0 picks a free port.")
 @click.option("--allow-host", multiple=True, help="Also answer HTTP under this name, as a proxy may send it.")
 @click.option("--health-port", type=_PORT, help="Also serve gRPC health alone, without TLS, for probes.")
-@click.option("--tls-cert", type=_FILE, help="The server's certificate chain, in PEM.")
-@click.option("--tls-key", type=_FILE, help="The key of --tls-cert.")
-@click.option("--tls-client-ca", type=_FILE, help="Require client certificates from this authority.")
+@click.option("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
+@click.option("--tls-key", type=FILE, help="The key of --tls-cert.")
+@click.option("--tls-client-ca", type=FILE, help="Require client certificates from this authority.")
 @click.option("--api-key", type=_Key(), multiple=True, help="Require this key, or another that is given.")
 @click.option(
-    "--api-key-file", type=_FILE, help="Keys, one on each line. This keeps them out of the process list."
+    "--api-key-file", type=FILE, help="Keys, one on each line. This keeps them out of the process list."
 )
 @click.option("--insecure", is_flag=True, help="Serve beyond loopback without TLS or credentials.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], False), default="info")
@@ -103,15 +104,12 @@ def serve(
     )
     logging.basicConfig(handlers=[handler])
     logging.getLogger("juece_server").setLevel(log_level.upper())
-    try:
-        security = Security(tls_cert, tls_key, tls_client_ca, hash_keys(api_key, api_key_file))
-        security.check(host, insecure)
-        ports = server.Ports(host, port, http_port, health_port, allow_host)
-        settings = Settings(**options)
-        service = Service(settings, _on_ray(ray, settings) if ray else in_processes)
-        uvloop.run(server.serve(service, ports, security, drain_seconds, _announce))
-    except LoadError as error:
-        raise click.ClickException(" ".join(str(error).split())) from None
+    security = Security(tls_cert, tls_key, tls_client_ca, hash_keys(api_key, api_key_file))
+    security.check(host, insecure)
+    ports = server.Ports(host, port, http_port, health_port, Sites(allow_host, "--allow-host"))
+    settings = Settings(**options)
+    service = Service(settings, _on_ray(ray, settings) if ray else in_processes)
+    uvloop.run(server.serve(service, ports, security, drain_seconds, _announce))
 
 
 def _on_ray(address: str, settings: Settings) -> Placement:

@@ -15,7 +15,8 @@ from juece.tables import Layout
 from juece.task_file import Task, load_task
 from juece_cli.labelled import only_labelled, read_rows, with_data
 from juece_cli.layout import with_layout
-from juece_server.model.errors import LoadError
+from juece_cli.paths import FILE
+from juece_cli.terminal import say
 from juece_train.glossary import read_glossary
 from juece_train.settings import Resources, Settings
 
@@ -53,19 +54,6 @@ def _with_records(command: _Command) -> _Command:
     return reading
 
 
-def _plain_errors(command: _Command) -> _Command:
-    @wraps(command)
-    def guarded(**options: Any) -> None:
-        try:
-            command(**options)
-        except (LoadError, OSError) as error:
-            raise click.ClickException(" ".join(str(error).split())) from None
-        except MemoryError as error:
-            raise click.ClickException(f"out of memory: {error}") from None
-
-    return guarded
-
-
 def _repeats(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, float]:
     pairs = (one.rpartition("=") for one in given)
     return {source: _POSITIVE.convert(times, option, context) for source, _, times in pairs}
@@ -91,7 +79,7 @@ def _repeats(context: click.Context, option: click.Parameter, given: Sequence[st
 @_option("--rank", click.IntRange(1, 1024), "Of a new adapter.")
 @click.option(
     "--glossary",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     callback=lambda _, __, path: read_glossary(path) if path else {},
     help="A table of characters that get tokens of their own, with their meanings.",
 )
@@ -112,7 +100,6 @@ def _repeats(context: click.Context, option: click.Parameter, given: Sequence[st
 @_option("--save-every", _COUNT, "Steps between saves of `last`.")
 @_option("--keep-every", click.IntRange(0), "Steps between lasting copies; 0 keeps none.")
 @_with_records
-@_plain_errors
 def train(records: Iterator[Record] | None, output: Path, resume: bool, **options: Any) -> None:
     """Fit a LoRA adapter, and a span head if there are spans, to the labelled rows in DATA.
 
@@ -125,7 +112,7 @@ def train(records: Iterator[Record] | None, output: Path, resume: bool, **option
     from juece_train.trainer import train_model
 
     resources = Resources(**{field.name: options.pop(field.name) for field in fields(Resources)})
-    train_model(output, records, Settings(**options), resources, resume)
+    train_model(output, records, Settings(**options), resources, resume, say)
 
 
 @click.command()
@@ -138,7 +125,6 @@ def train(records: Iterator[Record] | None, output: Path, resume: bool, **option
 @click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16", "int8"]), default="auto")
 @click.option("--threads", type=_COUNT, help="[default: all cores]")
 @_with_records
-@_plain_errors
 def calibrate(
     model: str, records: Iterator[Record] | None, output: Path | None, sample: int, **engine: Any
 ) -> None:
@@ -163,7 +149,6 @@ def calibrate(
     default="safetensors",
 )
 @click.option("--threads", type=_COUNT, help="For the check of the answers.  [default: all cores]")
-@_plain_errors
 def export(model: str, output: Path, form: str, threads: int | None) -> None:
     """Merge MODEL's adapter into its base, and check that the result answers alike.
 

@@ -108,11 +108,6 @@ class _Batch(Table):
     def __iter__(self) -> Iterator[Row]:
         return (Row(number, cells) for number, cells in enumerate(self.data.to_pylist(), 1))
 
-    def refuse(self, cause: str) -> InvalidArgumentError:
-        return super().refuse(
-            cause.replace("--text", "text=").replace("--prefix ", "prefix=").replace("--prefix", "a prefix")
-        )
-
 
 def _load(model: str | Path, options: dict[str, Any]) -> Pipeline:
     """On the cores and the GPU that Ray gave this actor."""

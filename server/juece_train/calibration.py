@@ -44,7 +44,7 @@ def calibrate_model(
     if output:
         require_new(output)
     elif not Path(model).expanduser().exists() or base_of(replace(checkpoint, folder=own))[1]:
-        raise InvalidArgumentError(f"{model} is not a folder of your own; name a new one with --output")
+        raise InvalidArgumentError(f"{model} is not a folder of your own; name a new one with `output`")
     chosen = _choose(Run.around(checkpoint.adapter), records, sample, say)
     with (
         Pipeline.from_pretrained(model, **engine) as pipeline,

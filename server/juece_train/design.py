@@ -64,5 +64,5 @@ def design(
     decides = ((base.adapter or base.folder) / "decision_config.json").exists()
     knows = decides and base.decision.prompt_version == PROMPTS[chosen]
     if decides and not knows:
-        say("The base was trained with the other prompt. To build on that, name it with --prompt.")
+        say("The base was trained with the other prompt. To build on that, name it with `prompt`.")
     return Design(compilers[chosen], meanings, not knows)

@@ -34,7 +34,7 @@ def read_glossary(path: Path) -> dict[str, str]:
 def add_characters(base: Checkpoint, glossary: dict[str, str]) -> tuple[Characters | None, list[Tokens]]:
     """The characters of the model to be trained, and for each new one the tokens of its meaning."""
     if glossary and base.decision.characters:
-        raise InvalidArgumentError("the base has its own characters, which it keeps; leave --glossary out")
+        raise InvalidArgumentError("the base has its own characters, which it keeps; leave `glossary` out")
     tokenizer = Tokenizer(base.folder)
     new = {char: meaning for char, meaning in glossary.items() if not tokenizer.lists(char)}
     if not new:

@@ -96,7 +96,7 @@ class Run:
             return
         # A run that ended before it saved a model has nothing to lose.
         if any(path != self._data or not begun for path in self.folder.iterdir()):
-            advice = "a run; add --resume, or" if begun else "other files;"
+            advice = "a run; add `resume`, or" if begun else "other files;"
             raise InvalidArgumentError(f"{self.folder} holds {advice} name a new folder")
         with publishing(self._data) as draft:
             written = write_corpus(draft, records, settings.hold_out, settings.seed)

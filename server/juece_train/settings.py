@@ -34,7 +34,7 @@ class Settings(BaseModel, frozen=True):
     def check_sources(self, sources: Sequence[str]) -> None:
         if unknown := self.repeat.keys() - set(sources):
             raise InvalidArgumentError(
-                f"--repeat names {quote(min(unknown))}, but the sources are {quote(sources)}"
+                f"`repeat` names {quote(min(unknown))}, but the sources are {quote(sources)}"
             )
 
 

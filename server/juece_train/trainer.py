@@ -3,7 +3,7 @@
 import ctypes
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -16,7 +16,6 @@ from tqdm import tqdm
 
 from juece.errors import InternalError, InvalidArgumentError
 from juece.evaluation.records import Record
-from juece_cli.terminal import printable
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint
@@ -36,7 +35,12 @@ WARM_UP, DECAY = 0.05, 0.6  # the shares of the run in which the learning rate r
 
 
 def train_model(
-    folder: Path, records: Iterable[Record], settings: Settings, resources: Resources, resume: bool
+    folder: Path,
+    records: Iterable[Record],
+    settings: Settings,
+    resources: Resources,
+    resume: bool,
+    say: Callable[[str], None],
 ) -> None:
     accelerator, run = _accelerate(resources), Run(folder)
     with accelerator.local_main_process_first():
@@ -47,15 +51,22 @@ def train_model(
             if accelerator.is_main_process:
                 run.begin(settings, base.digest(), records, resume)
             accelerator.wait_for_everyone()
-            Trainer(run, base, settings, resources, accelerator).train()
+            Trainer(run, base, settings, resources, accelerator, say).train()
     except MemoryError:
-        raise MemoryError("go on with --resume, and --recompute or a lower --pass-tokens") from None
+        raise MemoryError("go on with `resume`, and `recompute` or a lower `pass_tokens`") from None
 
 
 class Trainer:
     def __init__(
-        self, run: Run, base: Checkpoint, settings: Settings, resources: Resources, accelerator: Accelerator
+        self,
+        run: Run,
+        base: Checkpoint,
+        settings: Settings,
+        resources: Resources,
+        accelerator: Accelerator,
+        say: Callable[[str], None],
     ) -> None:
+        self._print = say
         self._run, self._settings, self._resources, self._accelerator = run, settings, resources, accelerator
         self._corpus = corpus = self._run.corpus()
         self._schedule = Schedule(corpus, settings)
@@ -150,7 +161,7 @@ class Trainer:
             for part, values in zip(parts, summed.split([part.numel() for part in parts]), strict=True):
                 part.copy_(values.view_as(part))
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True) + total):
-            raise InternalError("the loss is no longer finite; start a new run with a lower --learning-rate")
+            raise InternalError("the loss is no longer finite; start a new run with a lower `learning_rate`")
         for group in self._optimizer.param_groups:
             group["lr"] = group["peak"] * min(middle / WARM_UP, 1, (1 - middle) / DECAY)
         self._optimizer.step()
@@ -224,7 +235,7 @@ class Trainer:
     def _say(self, line: str) -> None:
         if self._accelerator.is_main_process:
             with tqdm.external_write_mode():
-                print(printable(line), flush=True)
+                self._print(line)
 
 
 def _accelerate(resources: Resources) -> Accelerator:
@@ -233,7 +244,7 @@ def _accelerate(resources: Resources) -> Accelerator:
         from juece_server.engines.torch import cpu
 
         if device.type != "cpu" or not (cpu.HAS_INT8 and cpu.threads.HAS_THREADS):
-            raise InvalidArgumentError("--precision int8 needs --device cpu, AVX2 and torch with OpenMP")
+            raise InvalidArgumentError("`precision=int8` needs `device=cpu`, AVX2 and torch with OpenMP")
     mixed = "bf16" if choose_precision(resources.precision, device) == "bfloat16" else "no"
     # The others wait while the first process reads the data.
     patience = InitProcessGroupKwargs("nccl" if device.type == "cuda" else None, timeout=timedelta(days=1))

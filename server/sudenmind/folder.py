@@ -26,7 +26,7 @@ def load(folder: str | Path, device: str | torch.device = "cpu") -> Trained:
     folder = Path(folder)
     for name in CONFIG, WEIGHTS:
         if not (folder / name).is_file():
-            raise DialogueError(f"{folder} has no {name}. Give the --output of `juece dialogue train`")
+            raise DialogueError(f"{folder} has no {name}. Give a folder that `juece dialogue train` wrote")
     config, tokenizer = read_config(folder / CONFIG), load_tokenizer(folder)
     with torch.device("meta"):
         model = SudenMind(config.model, tokenizer.size)

@@ -80,7 +80,7 @@ def _hold_out(dialogues: list[Dialogue]) -> tuple[list[Dialogue], list[Dialogue]
     """By content, so that the choice is the same each time and no copy of a dev dialogue is trained on."""
     distinct = set(dialogues)
     if len(distinct) < 2:
-        raise DialogueError("there is one dialogue, so none can be held out. Add more, or give --dev")
+        raise DialogueError("there is one dialogue, so none can be held out. Add more, or give `dev`")
     count = min(max(1, round(HELD_OUT_SHARE * len(distinct))), MOST_HELD_OUT)
     dev = heapq.nsmallest(count, distinct, key=lambda d: (zlib.crc32("".join(m.text for m in d).encode()), d))
     held = set(dev)

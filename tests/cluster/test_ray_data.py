@@ -77,7 +77,7 @@ def test_a_schema_types_a_batch_that_has_no_values(label):
 
 
 def test_faults_of_the_job_stop_it(label):
-    with pytest.raises(InvalidArgumentError, match="name the column to read with text="):
+    with pytest.raises(InvalidArgumentError, match="name the column to read with `text`"):
         label()(pa.table({"a": ["x"], "b": ["y"]}))
     with pytest.raises(InvalidArgumentError, match=r"the column 'q' exists.*prefix="):
         label()(pa.table({"text": ["x"], "q": ["y"]}))

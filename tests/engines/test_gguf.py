@@ -243,7 +243,7 @@ def test_a_damaged_file_gives_one_line_with_the_cause(copy, capfd, damage, cause
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "int8"}, "leave --precision out"),
+        ({"precision": "int8"}, "leave `precision` out"),
         ({"device": "tpu"}, "takes cpu, gpu or gpu:N"),
         ({"device": "cuda:99"}, "GPU|gpu"),
         ({"letters": [n + 1 for n in LETTERS]}, "is not the tokenizer of"),

@@ -69,7 +69,7 @@ def test_gbk_after_much_ascii(tmp_path):
 )
 def test_other_encodings_must_be_named(tmp_path, encoding, text):
     content = f"text\n{text}\n".encode(encoding)
-    with pytest.raises(InvalidArgumentError, match="--encoding"):
+    with pytest.raises(InvalidArgumentError, match="`encoding"):
         table_of(tmp_path, content)
     assert cells(table_of(tmp_path, content, encoding=encoding)) == [{"text": text}]
 
@@ -78,7 +78,7 @@ def test_other_encodings_must_be_named(tmp_path, encoding, text):
 @pytest.mark.parametrize("rows", [1, 300])
 def test_gbk_that_is_also_valid_utf8_must_be_named(tmp_path, word, rows):
     content = ("text\n" + f"{word}\n" * rows).encode("gbk")
-    with pytest.raises(InvalidArgumentError, match=r"UTF-8 or GBK.*--encoding"):
+    with pytest.raises(InvalidArgumentError, match=r"UTF-8 or GBK.*`encoding"):
         table_of(tmp_path, content)
     assert cells(table_of(tmp_path, content, encoding="gbk")) == [{"text": word}] * rows
 
@@ -138,7 +138,7 @@ def test_quotation_marks_in_an_unquoted_text(tmp_path):
         ("a.csv", "", "empty"),
         ("a.csv", 'id,text\n1,"open\n2,b\n3,"c"\n', "quotation mark in line 2"),
         ("a.csv", "id,text,id\n1,a,2\n", "2 columns are called 'id'"),
-        ("a.csv", "Report\nid,body\n1,a\n", "--header-row"),
+        ("a.csv", "Report\nid,body\n1,a\n", "`header_row`"),
         ("a.csv", CLEAN.encode() + b"009,\xe7\x99\n", "not valid utf-8"),
         ("a.csv", "text\n退款\n".encode() + b"caf\xe9s\n", "not valid utf-8"),
         ("a.jsonl", '[{"text": "a"}]', "JSON array"),
@@ -159,7 +159,7 @@ def test_the_text_column(tmp_path):
     assert text_columns(table_of(tmp_path, "Report\na,b\n", text=("b", "A"))) == ["b", "a"]
     assert table_of(tmp_path, "id,body,kind\n1,hello,text\n").columns == ["id", "body", "kind"]
     for header in ("state,text", "title,body"):
-        with pytest.raises(InvalidArgumentError, match="--text.*" + header.replace(",", "', '")):
+        with pytest.raises(InvalidArgumentError, match="`text`.*" + header.replace(",", "', '")):
             text_columns(table_of(tmp_path, header))
 
 
@@ -177,7 +177,7 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
         {"id": 8, "text": "one\r\ntwo", "day": True},
     ]
     assert read_table(tmp_path / "in.xlsx", Layout(sheet="notes")).columns == ["Read me"]
-    with pytest.raises(InvalidArgumentError, match=r"--sheet.*'notes', 'data'"):
+    with pytest.raises(InvalidArgumentError, match=r"`sheet`.*'notes', 'data'"):
         read_table(tmp_path / "in.xlsx", Layout(text=("body",)))
 
 

@@ -94,7 +94,7 @@ class _Reader:
         }
         for name in gold_columns:
             if name not in task.questions:
-                raise InvalidArgumentError(f"--gold names {quote(name)}, which is not a question of the task")
+                raise InvalidArgumentError(f"`gold` names {quote(name)}, which is not a question of the task")
 
     def record(self, row: Row) -> Record:
         if row.error:
@@ -103,7 +103,7 @@ class _Reader:
         asks = as_asks(cells["questions"]) if isinstance(cells.get("questions"), Mapping) else self._asks
         types = cells["types"] if isinstance(cells.get("types"), Mapping | list) else self._task.types
         if not (asks or types):
-            raise InvalidArgumentError("the row has no questions or types of its own; give them with --task")
+            raise InvalidArgumentError("the row has no questions or types of its own; give them with `task`")
         gold = self._gold(cells, asks)
         marked = next((cells[key] for key in ("gold", "entities") if _holds_spans(cells.get(key))), None)
         if not (gold or (types and marked is not None)):
@@ -185,13 +185,13 @@ class _Reader:
             if len(found) != 1:
                 listed = ", ".join(map(quote, (found or self.table.columns)[:50]))
                 raise InvalidArgumentError(
-                    f"name the column with the labels of question {quote(question)}, as --gold "
-                    f"QUESTION=COLUMN; it could be {listed}"
+                    f"name the column with the labels of question {quote(question)}, as "
+                    f"`gold=QUESTION=COLUMN`; it could be {listed}"
                 )
             if question not in self._named and f"{found[0]}_confidence" in self.table.columns:
                 raise InvalidArgumentError(
                     f"{quote(found[0])} looks like the answers of juece label, which the model would agree "
-                    "with. Name the column with the checked labels, even this one, as --gold QUESTION=COLUMN"
+                    "with. Name the column with the checked labels, even this one, as `gold=QUESTION=COLUMN`"
                 )
             self._found[question, only] = found[0]
         return self._found[question, only]

@@ -86,5 +86,5 @@ class Run:
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"])) or "the file"
             raise InvalidArgumentError(
-                f"{path} is not a run as `juece eval --save` writes it ({place}: {fault['msg']})"
+                f"{path} is not a run as `juece eval` saves it ({place}: {fault['msg']})"
             ) from None

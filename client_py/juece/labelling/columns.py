@@ -44,7 +44,7 @@ class Columns:
             if name in table.columns:
                 raise table.refuse(
                     f"the column {quote(name)} exists, and an answer would need that name. "
-                    "Set the answers apart with --prefix, such as --prefix model_"
+                    "Set the answers apart with `prefix`, such as `prefix=model_`"
                 )
 
     def answered(self, result: Any) -> list[Any]:

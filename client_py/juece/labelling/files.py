@@ -41,5 +41,5 @@ def publish(draft: Path, output: Path) -> None:
 
 def in_the_way(output: Path) -> FailedPreconditionError:
     return FailedPreconditionError(
-        f"{output} exists, and is not as juece label wrote it. Move it away, or choose another --output"
+        f"{output} exists, and is not as juece label wrote it. Move it away, or choose another `output`"
     )

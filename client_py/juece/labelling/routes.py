@@ -26,13 +26,13 @@ class Routes:
             )
         for name, review, reject in self.bands:
             if kinds.get(name) != "noul":
-                raise InvalidArgumentError(f"--band: the task has no yes-or-no question {quote(name)}")
+                raise InvalidArgumentError(f"`bands`: the task has no yes-or-no question {quote(name)}")
             if name in policies:
-                raise InvalidArgumentError(f"--band: question {quote(name)} already has a rule")
+                raise InvalidArgumentError(f"`bands`: question {quote(name)} already has a rule")
             policies[name] = Band(name, review=review, reject=reject)
         if self.min_confidence is not None:
             if not kinds:
-                raise InvalidArgumentError("--min-confidence: the task has no question")
+                raise InvalidArgumentError("`min_confidence`: the task has no question")
             for name in kinds:
                 policies.setdefault(name, Confident(name, self.min_confidence))
         return policies

@@ -64,7 +64,7 @@ class Run:
         self._table = read_table(job.input, job.layout)
         self._sources = text_columns(self._table)
         if self._task.types and len(self._sources) > 1:
-            raise InvalidArgumentError("types are extracted from one text, so give --text once")
+            raise InvalidArgumentError("types are extracted from one text, so give `text` once")
         if self._task.types and SUBJECT not in self._sources and holds_relations(self._table):
             raise self._table.refuse(
                 f"the column {SUBJECT!r} marks relation records, but juece label asks all rows for the same "
@@ -113,7 +113,7 @@ class Run:
                 remove = job.output if job.output.exists() else job.state
                 raise FailedPreconditionError(
                     f"{_CHANGES[name]} has changed since the run for {job.output} began. "
-                    f"Change it back, choose another --output, or delete {remove} to start again"
+                    f"Change it back, choose another `output`, or delete {remove} to start again"
                 )
 
     def _begin(self, state: State) -> None:

@@ -48,5 +48,5 @@ class Summary:
         if self.guarded:
             yield (
                 f"Cells that a spreadsheet would run as formulas: {self.guarded:,}. Each got a leading "
-                "apostrophe; --verbatim or another format leaves them as they are."
+                "apostrophe; `verbatim` or another format leaves them as they are."
             )

@@ -47,7 +47,7 @@ class Input(Grid):
         filled = {name: header for name, header in headers.items() if header}
         likely = [name for name, header in filled.items() if header.names_text] or list(filled)
         if len(likely) > 1 or not sheets:
-            raise self.refuse(f"name a sheet with --sheet; the sheets are {', '.join(map(quote, names))}")
+            raise self.refuse(f"name a sheet with `sheet`; the sheets are {', '.join(map(quote, names))}")
         self._sheet = likely[0] if likely else sheets[0].title
         self.settle(headers[self._sheet])
 

@@ -60,7 +60,7 @@ class Grid(Table):
                 unused -= {place for place, cell in enumerate(cells) if not is_blank(cell)}
         self._places = {place: name for place, name in enumerate(header.names) if place not in unused}
         self.columns = list(self._places.values())
-        advice = f"If row {self._top} is not the header, give --header-row"
+        advice = f"If row {self._top} is not the header, give `header_row`"
         if too_long * 2 > count:
             raise self.refuse(
                 f"most rows have more cells than the header. {advice}; if it is, put quotation marks "

@@ -69,7 +69,7 @@ def text_columns(table: Table) -> list[str]:
     if not named:
         found = matching(columns, TEXT_NAMES) or columns
         if len(found) != 1:
-            raise table.refuse(f"name the column to read with --text; the columns are {listed}")
+            raise table.refuse(f"name the column to read with `text`; the columns are {listed}")
         return found
     chosen = []
     for name in named:

@@ -31,7 +31,7 @@ def find_encoding(path: Path) -> str:
     if found == "utf-8" and _could_be_gbk(sample):
         raise InvalidArgumentError(
             f"{path} could be UTF-8 or GBK, and has too little text to tell by. Name a table's encoding "
-            "with --encoding, or save the file as UTF-8 with a byte-order mark"
+            "with `encoding`, or save the file as UTF-8 with a byte-order mark"
         )
     return found
 
@@ -59,7 +59,7 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[io.TextIOWrap
     except UnicodeError:
         raise InvalidArgumentError(
             f"{path} is not valid {encoding} text. Save it as UTF-8, or name a table's encoding with "
-            "--encoding, such as gbk, big5 or cp1252"
+            "`encoding`, such as gbk, big5 or cp1252"
         ) from None
 
 
@@ -71,6 +71,6 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
             if number == 1 and "\0" in line:
                 raise InvalidArgumentError(
                     f"{path} is not {encoding} text. For UTF-16 with no byte-order mark, give "
-                    "--encoding utf-16-le"
+                    "`encoding=utf-16-le`"
                 )
             yield line.removeprefix("\ufeff") if number == 1 else line

@@ -94,7 +94,7 @@ def load_engine(checkpoint: Checkpoint, letters: Sequence[int], options: EngineO
     if name == "auto":
         name = "gguf" if checkpoint.is_gguf else "torch"
     if name in ("torch", "gguf") and (name == "gguf") != checkpoint.is_gguf:
-        raise LoadError(f"the {name} engine cannot read {checkpoint.weights[0].name}; leave --engine out")
+        raise LoadError(f"the {name} engine cannot read {checkpoint.weights[0].name}; leave `engine` out")
     try:
         module = import_module(name if "." in name else f"juece_server.engines.{name}")
     except ModuleNotFoundError as error:

@@ -84,7 +84,7 @@ def open_checkpoint(
     if not lora and (folder / _ADAPTER_FILES[0]).exists() and not (folder / "config.json").exists():
         lora, settings = folder, read_json(folder / _ADAPTER_FILES[0])
         if not settings.get("base_model_name_or_path"):
-            raise LoadError(f"{lora} names no base model: give the base model, and this folder as --adapter")
+            raise LoadError(f"{lora} names no base model: give the base model, and this folder as `adapter`")
         folder = fetch(settings["base_model_name_or_path"], settings.get("revision"))
 
     config = read_json(folder / "config.json")

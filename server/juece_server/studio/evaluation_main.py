@@ -10,9 +10,17 @@ from pathlib import Path
 
 import click
 
-from juece.errors import JueceError
+from juece.errors import JueceError, reword
 
 MAX_MESSAGE = 2000
+FORM = {
+    "text": 'the field "Text columns"',
+    "gold": "the label column",
+    "sheet": 'the field "Sheet"',
+    "header_row": 'the field "Header"',
+    "encoding": 'the field "Encoding"',
+    "task": "a task file",
+}
 
 
 def say(**fields: object) -> None:
@@ -31,7 +39,7 @@ def main(folder: str) -> None:
         command = pkgutil.resolve_name("juece_server.studio.scoring:score")  # needs the data extra
         command.main(json.loads(Path(folder, "arguments").read_text()), standalone_mode=False, obj=say)
     except JueceError as error:
-        fail(error.message, error.code.name)
+        fail(reword(error.message, FORM), error.code.name)
     except click.ClickException as error:
         fail(error.format_message(), "INVALID_ARGUMENT")
     except ModuleNotFoundError as error:

@@ -22,11 +22,11 @@ class Security:
 
     def check(self, host: str, insecure: bool) -> None:
         if bool(self.cert) != bool(self.key) or (self.client_ca and not self.cert):
-            raise LoadError("TLS needs both --tls-cert and --tls-key")
+            raise LoadError("TLS needs both `tls_cert` and `tls_key`")
         if not (is_loopback(host) or insecure or (self.cert and (self.key_hashes or self.client_ca))):
             raise LoadError(
-                f"serving on {host} needs TLS (--tls-cert, --tls-key) and credentials (--api-key-file or "
-                "--tls-client-ca), or else --insecure"
+                f"serving on {host} needs TLS (`tls_cert`, `tls_key`) and credentials (`api_key_file` or "
+                "`tls_client_ca`), or else `insecure`"
             )
         self.ssl_context()  # gRPC would fail without naming the cause
 

@@ -19,6 +19,7 @@ from juece_server.model.errors import LoadError
 from juece_server.service.service import Service
 from juece_server.transport.grpc_api import DecisionService
 from juece_server.transport.http.server import HttpServer
+from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class Ports:
     grpc: int
     http: int
     health: int | None  # gRPC health alone and without TLS, for probes that cannot do more
-    allowed_hosts: tuple[str, ...] = ()  # names that HTTP answers to, beside localhost
+    sites: Sites  # the names that HTTP answers to
 
 
 async def serve(
@@ -54,16 +55,16 @@ async def serve(
 
     # Take the ports before the slow load, so that one in use fails at once.
     checker = health.aio.HealthServicer()
-    main, address = _grpc_server(ports.host, ports.grpc, "--port", security.grpc_credentials(), checker)
+    main, address = _grpc_server(ports.host, ports.grpc, "`port`", security.grpc_credentials(), checker)
     main.add_generic_rpc_handlers([DecisionService(service, security).handler()])
     reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], main)
     probes = (
         []
         if ports.health is None
-        else [_grpc_server(ports.host, ports.health, "--health-port", None, checker)]
+        else [_grpc_server(ports.host, ports.health, "`health_port`", None, checker)]
     )
-    http_socket = _listen(ports.host, ports.http, "--http-port")
-    http = HttpServer(service, security, ports.allowed_hosts, int(address.rpartition(":")[2]))
+    http_socket = _listen(ports.host, ports.http, "`http_port`")
+    http = HttpServer(service, security, ports.sites, int(address.rpartition(":")[2]))
 
     starting, stopping = asyncio.create_task(service.start()), asyncio.create_task(stop.wait())
     await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -148,7 +149,7 @@ def _listen(host: str, port: int, option: str) -> socket.socket:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise LoadError(
-            f"cannot listen on {_address(host, port)}: {cause}. Check --host and {option}"
+            f"cannot listen on {_address(host, port)}: {cause}. Check `host` and {option}"
         ) from error
 
 

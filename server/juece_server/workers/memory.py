@@ -51,7 +51,7 @@ def check_memory(checkpoint: Checkpoint, options: EngineOptions, workers: int, o
         raise LoadError(
             f"{checkpoint.name} needs about {gib(needed)} of memory, and {gib(free)} is free: {workers} x "
             f"({gib(weights)} of weights + {gib(cache)} of cache + {gib(room)} to work in). "
-            "Lower --workers, --cache-mb or --precision"
+            "Lower `workers`, `cache_mb` or `precision`"
         )
 
 

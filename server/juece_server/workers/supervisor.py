@@ -179,5 +179,5 @@ def check_alike(worker: Description, other: Description) -> None:
     """All of a model's answers carry one fingerprint, which covers the precision."""
     if worker.precision != other.precision:
         raise LoadError(
-            f"one worker chose {worker.precision} and another {other.precision}; name one with --precision"
+            f"one worker chose {worker.precision} and another {other.precision}; name one with `precision`"
         )

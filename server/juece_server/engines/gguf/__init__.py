@@ -18,7 +18,7 @@ _MIN_STATES, _MIN_SEGMENTS = 6, 10
 def load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions) -> Engine:
     path = checkpoint.weights[0]
     if options.precision != "auto":
-        raise LoadError(f"{path.name} is a GGUF file, which fixes its own precision; leave --precision out")
+        raise LoadError(f"{path.name} is a GGUF file, which fixes its own precision; leave `precision` out")
     device, gpu = _device(options.device)
     model = Model(path, gpu)
     _check_match(model, checkpoint, letters)

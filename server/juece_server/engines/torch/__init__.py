@@ -50,7 +50,7 @@ def _load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions
 
     if missing := cpu.obstacle(shape, precision):
         if precision == "int8":
-            raise LoadError(f"int8 needs {missing}; leave --precision out")
+            raise LoadError(f"int8 needs {missing}; leave `precision` out")
         portable.notes.append(f"The fast CPU kernels are off: they need {missing}.")
         return PackedEngine(checkpoint, letters, portable, options.cache_bytes)
     kernels = cpu.CpuKernels(shape, device, precision, options.threads)

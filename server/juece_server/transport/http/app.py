@@ -1,6 +1,5 @@
 """The ASGI application: what every request passes through, and the routes for operators."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -26,9 +25,7 @@ from juece_server.transport.security import Security
 _ID_HEADERS = (REQUEST_ID.encode(), b"x-typesafe-request-id")
 
 
-def application(
-    service: Service, security: Security, allowed_hosts: Iterable[str], grpc_port: int
-) -> ASGIApp:
+def application(service: Service, security: Security, sites: Sites, grpc_port: int) -> ASGIApp:
     routes = [
         *Api(service, security).routes(),
         *_operations(service, security),
@@ -37,7 +34,6 @@ def application(
         *Studio(service, security, grpc_port).routes(),
     ]
     routed = Starlette(routes=routes, exception_handlers={JueceError: _failed, HTTPException: _unrouted})
-    sites = Sites(allowed_hosts)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)

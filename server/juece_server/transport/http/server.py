@@ -4,22 +4,21 @@ import asyncio
 import contextlib
 import logging
 import ssl
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from juece_server.service.service import Service
 from juece_server.transport.http.app import application
+from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(
-        self, service: Service, security: Security, allowed_hosts: Iterable[str], grpc_port: int
-    ) -> None:
+    def __init__(self, service: Service, security: Security, sites: Sites, grpc_port: int) -> None:
         config = uvicorn.Config(
-            application(service, security, allowed_hosts, grpc_port),
+            application(service, security, sites, grpc_port),
             http=_Connection,
             ws="none",
             lifespan="off",

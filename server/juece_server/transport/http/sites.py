@@ -12,13 +12,14 @@ from juece_server.transport.http.errors import HttpError
 
 
 class Sites:
-    def __init__(self, allowed_hosts: Iterable[str]) -> None:
-        self._allowed = frozenset(map(_name, allowed_hosts))
+    def __init__(self, allowed_hosts: Iterable[str], setting: str) -> None:
+        """`setting` is where an operator lists those hosts."""
+        self._allowed, self._setting = frozenset(map(_name, allowed_hosts)), setting
 
     def check(self, request: Request) -> None:
         if not self._knows_host(request):
             name = quote(_name(request.headers["host"]))
-            raise HttpError(403, f"this server does not answer to {name}; name it with --allow-host")
+            raise HttpError(403, f"this server does not answer to {name}; name it with {self._setting}")
         if _is_cross_origin(request):
             raise HttpError(403, "a page from another origin may not call this server")
 

@@ -70,7 +70,7 @@ def _setup(recipe: Recipe, on_gpu: bool) -> Setup:
     if checkpoint.digest() != recipe.digest:
         raise LoadError(
             f"the files of {checkpoint.name} differ from those that the front opened. "
-            "Copy the same ones to every node, or name a --revision"
+            "Copy the same ones to every node, or name a `revision`"
         )
     memory.check_memory(checkpoint, recipe.options, 1, on_gpu)
     return Setup(checkpoint, stamp, recipe.letters, recipe.options)

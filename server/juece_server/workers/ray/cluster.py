@@ -53,7 +53,7 @@ def divide(
         raise LoadError(
             f"the Ray cluster has room for {sum(room)} of {count} workers, each with {threads or 1} of its "
             f"{sum(cores for cores, _ in nodes)} cores{' and a GPU' if on_gpu else ''}. "
-            "Add nodes, or lower --workers or --threads"
+            "Add nodes, or lower `workers` or `threads`"
         )
     if not threads:
         threads = 1

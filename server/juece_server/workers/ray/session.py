@@ -68,7 +68,7 @@ def _check_listening(address: str) -> None:
         return
     host, _, port = address.rpartition(":")
     if "://" in host or not (host and port.isdecimal() and int(port) < 1 << 16):
-        raise LoadError(f"--ray takes the head node's HOST:PORT, auto or local, not {address}")
+        raise LoadError(f"`ray` takes the head node's HOST:PORT, auto or local, not {address}")
     try:
         socket.create_connection((host.strip("[]"), int(port)), 10).close()
     except OSError as error:

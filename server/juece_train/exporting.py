@@ -74,19 +74,18 @@ def export_model(
 
 def _merged(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
     """The text model's tensors, by their plain names."""
-    adapter = Adapter(source.adapter) if source.adapter else None
+    adapter = Adapter(source.adapter)
     for path in source.weights:
         with safe_open(path, "pt") as file:
             for saved in file.offset_keys():
                 if (name := plain_name(saved)).startswith(_TEXT_MODEL) and "rotary_emb" not in name:
                     tensor = file.get_tensor(saved)
-                    if adapter and name.endswith(".weight"):
+                    if name.endswith(".weight"):
                         tensor = adapter.merge(name, tensor)
                     # The output layer must be as tall as the embedding, though only its letters are read.
                     tall = name.startswith(("embed_tokens.", "lm_head."))
-                    yield name, adapter.extend(tensor) if adapter and tall else tensor
-    if adapter:
-        adapter.check_merged()
+                    yield name, adapter.extend(tensor) if tall else tensor
+    adapter.check_used()
 
 
 def _write_configs(source: Checkpoint, shape: Shape, folder: Path, name: str) -> None:

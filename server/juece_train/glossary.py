@@ -33,12 +33,14 @@ def read_glossary(path: Path) -> dict[str, str]:
 
 def add_characters(base: Checkpoint, glossary: dict[str, str]) -> tuple[Characters | None, list[Tokens]]:
     """The characters of the model to be trained, and for each new one the tokens of its meaning."""
-    if glossary and base.decision.characters:
+    if not glossary:
+        return base.decision.characters, []
+    if base.decision.characters:
         raise InvalidArgumentError("the base has its own characters, which it keeps; leave `glossary` out")
     tokenizer = Tokenizer(base.folder)
     new = {char: meaning for char, meaning in glossary.items() if not tokenizer.lists(char)}
     if not new:
-        return base.decision.characters, []
+        return None, []
     # In running text a word follows a space, and that is the token whose embedding holds its meaning.
     meanings = [tokenizer.encode(" " * meaning[0].isalnum() + meaning) for meaning in new.values()]
     return Characters(first_token=base.config["vocab_size"], text="".join(new)), meanings

@@ -1,8 +1,8 @@
 """The model in training: a frozen base, a LoRA adapter and perhaps a span head."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from juece_server.engines.torch.adapter import Adapter
+from juece_server.engines.torch.model import sample
 from juece_server.engines.torch.stock import load_model
 from juece_server.model.checkpoint import CHARACTER_ROWS, HEAD_FILE, Checkpoint
 from juece_server.model.config import DecisionConfig
@@ -59,7 +60,8 @@ class Network(nn.Module):
         for layer in model.model.layers:
             if hasattr(layer, "linear_attn"):
                 layer.linear_attn.__class__ = GatedDelta
-        self.lora: Any = _adapted(model, base, rank)
+        adapter = Adapter(base.adapter)
+        self.lora: Any = _adapted(model, adapter, rank)
         settings = self.lora.peft_config["default"]
         settings.base_model_name_or_path, settings.revision = base_of(base)
         for module in self.lora.modules():
@@ -68,7 +70,7 @@ class Network(nn.Module):
             elif isinstance(module, peft.tuners.lora.LoraLayer):  # autocast would only cast the inputs back
                 module.cast_input_dtype_enabled = False
         self._embedding = embedding = model.get_input_embeddings().weight.detach()
-        rows = Adapter(base.adapter).characters if base.adapter else None
+        rows = adapter.characters
         if meanings:
             rows = torch.stack([embedding[list(tokens)].float().mean(0) for tokens in meanings])
         self.characters = None if rows is None else nn.Parameter(rows.to(device, torch.float32))
@@ -90,10 +92,7 @@ class Network(nn.Module):
         from juece_train.quantised import quantise  # it loads numba
 
         quantise(self)
-        tokens = torch.randint(
-            min(len(self._embedding), 1 << 15), [96], generator=torch.Generator().manual_seed(0)
-        )
-        first, *rest = tokens.tolist()
+        first, *rest = sample(len(self._embedding)).tokens
         hidden = self([Bundle((first,), 0, [Example(0, "", tuple(rest), Decision((), False))], len(rest))])
         (hidden @ self._letters.T).logsumexp(1).sum().backward()
         self.zero_grad()
@@ -139,16 +138,26 @@ class Network(nn.Module):
         (folder / "decision_config.json").write_text(config.model_dump_json(indent=2), "utf-8")
 
 
-def _adapted(model: Any, base: Checkpoint, rank: int) -> Any:
-    if not base.adapter:
-        settings = peft.LoraConfig(
-            task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear"
-        )
-        return peft.get_peft_model(model, settings)
-    Adapter(base.adapter)  # refuses what the server could not merge
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", rf".*unexpected adapter keys: \['{CHARACTER_ROWS}'\]")
-        adapted = peft.PeftModel.from_pretrained(model, base.adapter, is_trainable=True)
-    if any(parameter.requires_grad for parameter in model.lm_head.parameters()):
-        raise LoadError(f"{base.adapter} adapts the output layer; export it, and train on the result")
+def _adapted(model: Any, adapter: Adapter, rank: int) -> Any:
+    lora = partial(peft.LoraConfig, task_type="CAUSAL_LM")
+    if not adapter.folder:
+        return peft.get_peft_model(model, lora(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
+    # peft's own loading would leave at zero, with only a warning, any layer that the file names otherwise.
+    layers = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear)}
+    found = {name: factors for name, layer in layers.items() if (factors := adapter.take(name, layer.weight))}
+    adapter.check_used()
+    if "lm_head" in found:
+        raise LoadError(f"{adapter.folder} adapts the output layer; export it, and train on the result")
+    usual = next(iter(found.values()))
+    settings = lora(
+        r=len(usual.down),
+        lora_alpha=usual.alpha,
+        target_modules=list(found),
+        rank_pattern={name: len(one.down) for name, one in found.items() if len(one.down) != len(usual.down)},
+        alpha_pattern={name: one.alpha for name, one in found.items() if one.alpha != usual.alpha},
+    )
+    adapted = peft.get_peft_model(model, settings)
+    for name, (down, up, _) in found.items():
+        layer = model.get_submodule(name)
+        layer.lora_A["default"].weight.data, layer.lora_B["default"].weight.data = down, up
     return adapted

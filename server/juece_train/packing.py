@@ -78,12 +78,12 @@ def _parts(lengths: list[int], device: torch.device) -> Iterator[tuple[int, Tens
         yield sum(lengths), None
         return
     yield head, None
-    while tails:
-        ends = list(accumulate(tails))
-        count = bisect_left(ends, 48) + 1 if device.type == "cpu" else len(tails)
-        owners = torch.repeat_interleave(torch.tensor([head, *tails[:count]])).to(device)
+    starts, first = list(accumulate(tails, initial=0)), 0
+    while first < len(tails):
+        end = bisect_left(starts, starts[first] + 48) if device.type == "cpu" else len(tails)
+        owners = torch.repeat_interleave(torch.tensor([head, *tails[first:end]])).to(device)
         yield len(owners) - head, ((owners[head:, None] == owners) | (owners == 0)).tril(head)
-        tails = tails[count:]
+        first = end
 
 
 def attention(

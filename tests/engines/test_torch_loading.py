@@ -12,10 +12,13 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
+from juece_train.network import Network
 from tests.engines.test_torch import (
     GOLDEN,
     HYBRID,
+    LETTERS,
     PACKED,
     SMALL,
     STOCK,
@@ -63,16 +66,48 @@ def adapt(model, folder, **settings):
     return adapted
 
 
-def test_the_text_part_of_a_sharded_multimodal_model(tmp_path):
+def save_multimodal(folder):
     text = random_model("qwen3_5_text", HYBRID)
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 48}
     config = transformers.Qwen3_5Config(text_config=SMALL | HYBRID, vision_config=vision)
     model = transformers.Qwen3_5ForConditionalGeneration(config)
     model.model.language_model, model.lm_head = text.model, text.lm_head
-    model.save_pretrained(tmp_path, max_shard_size="200KB")
+    model.save_pretrained(folder, max_shard_size="200KB")
+    return model, text
+
+
+def test_the_text_part_of_a_sharded_multimodal_model(tmp_path):
+    _, text = save_multimodal(tmp_path)
     engine = start(tmp_path)
     assert engine.name == "torch"
     np.testing.assert_allclose(ask(engine, TOKENS), alone(text, TOKENS)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"target_modules": r".*language_model.*\.(q_proj|in_proj_qkv|up_proj)"},
+        {"use_rslora": True, "rank_pattern": {"language_model.layers.0.mlp.up_proj": 2}},
+    ],
+)
+def test_an_adapter_made_on_the_multimodal_class_is_served_and_trained_on_from(tmp_path, settings):
+    base, lora, next_lora = tmp_path / "base", tmp_path / "lora", tmp_path / "next"
+    model, text = save_multimodal(base)
+    plain = alone(text, TOKENS)[0]
+    adapt(model, lora, **settings)
+    expected = alone(text, TOKENS)[0]  # it shares the adapted layers
+    assert np.abs(expected - plain).max() > 0.05
+    checkpoint = open_checkpoint(base, lora)
+    network = Network(checkpoint, checkpoint.decision, LETTERS, (), 8, torch.device("cpu"), torch.float32)
+    network.save(next_lora, checkpoint.decision)
+    for adapter in (lora, next_lora):
+        np.testing.assert_allclose(ask(start(base, adapter=adapter), TOKENS), expected, atol=2e-4)
+
+
+def test_an_adapter_of_the_vision_tower_alone_is_refused(tmp_path):
+    adapt(save_multimodal(tmp_path / "base")[0], tmp_path / "lora", target_modules=["qkv"])
+    assert "no tensors for the text model" in refusal(tmp_path / "base", adapter=tmp_path / "lora")
 
 
 def test_rope_settings_as_older_configs_have_them(tmp_path):

@@ -18,6 +18,7 @@ from juece.evaluation.records import read_records
 from juece.task_file import load_task
 from juece_server import Pipeline
 from juece_server.engines.torch import cpu
+from juece_server.engines.torch.adapter import Adapter
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.prompt import Compiler
@@ -88,7 +89,7 @@ def test_gguf_holds_the_tensors_of_llama_cpps_own_converter(tmp_path):
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        ("Adapter", lambda _: None),
+        ("Adapter", lambda _: Adapter(None)),
         ("load_head", lambda *given: {name: np.array(-tensor) for name, tensor in load_head(*given).items()}),
     ],
 )

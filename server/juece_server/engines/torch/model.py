@@ -40,7 +40,7 @@ class _Reader:
 
     def dense(self, name: str, outputs: int, inputs: int) -> Dense:
         path = self.prefix + name
-        weight = self.weights.adapt(path, self.weights.read(f"{path}.weight", outputs, inputs))
+        weight = self.weights.adapter.merge(path, self.weights.read(f"{path}.weight", outputs, inputs))
         biased = name in self.kernels.shape.biased
         return Dense(weight, self.weights.read(f"{path}.bias", outputs) if biased else None)
 
@@ -115,9 +115,7 @@ class Model:
         self.kernels = kernels
         shape, read = kernels.shape, _Reader(weights, kernels)
         embedding = weights.read("embed_tokens.weight", shape.vocabulary, shape.hidden)
-        self.embedding = (weights.adapter.extend(embedding) if weights.adapter else embedding).to(
-            kernels.device
-        )
+        self.embedding = weights.adapter.extend(embedding).to(kernels.device)
         self.letters = _letter_rows(read, embedding, letters).to(kernels.device, torch.float32)
         self.frequencies = torch.tensor(shape.attention.frequencies, device=kernels.device)
         self.final_norm = read.norm("norm", shape.hidden)
@@ -125,8 +123,8 @@ class Model:
         self.layers: list[_Layer] = []
         if kernels.precision == "int8":
             # A layer quantises itself on its first inputs. Give it those before the next one takes up memory.
-            sample = store.place([_sample(shape.vocabulary)])
-            kernels.run(lambda batch: self._forward(batch, self._keeping(layers)), sample)()
+            first = store.place([sample(shape.vocabulary)])
+            kernels.run(lambda batch: self._forward(batch, self._keeping(layers)), first)()
         self.layers.extend(layers)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -153,7 +151,7 @@ class Model:
             yield layer
 
 
-def _sample(vocabulary: int) -> Segment:
+def sample(vocabulary: int) -> Segment:
     """Random tokens from the common end of the vocabulary. They show which channels are always large."""
     tokens = np.random.RandomState(0).randint(min(vocabulary, 1 << 15), size=96)
     return Segment(-1, None, 0, tuple(tokens.tolist()), hidden=True)
@@ -161,5 +159,5 @@ def _sample(vocabulary: int) -> Segment:
 
 def _letter_rows(read: _Reader, embedding: Tensor, letters: Sequence[int]) -> Tensor:
     if read.kernels.shape.tied and "lm_head.weight" not in read.weights:
-        return read.weights.adapt("lm_head", embedding)[list(letters)]
+        return read.weights.adapter.merge("lm_head", embedding)[list(letters)]
     return read.dense("lm_head", *embedding.shape).weight[list(letters)]

@@ -30,8 +30,7 @@ class PackedEngine:
         with ExitStack() as files:
             weights = Weights(checkpoint, files)
             self.model = Model(weights, kernels, self.store, letters)
-        if weights.adapter:
-            weights.adapter.check_merged()
+        weights.adapter.check_used()
         self.run(Plan([Segment(-1, None, 0, tuple(letters), keep=True, logits=True)], free=[-1]))()
         release_heap()
         self.store.warm()

@@ -186,7 +186,7 @@ def load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
             weight = getattr(module, "weight", None)
             if isinstance(weight, Tensor) and (merged := adapter.merge(name, weight)) is not weight:
                 module.weight = torch.nn.Parameter(merged.detach().to(dtype))  # new, as the old may be tied
-        adapter.check_merged()
+        adapter.check_used()
         embedding = model.get_input_embeddings()
         embedding.weight = torch.nn.Parameter(adapter.extend(embedding.weight.detach()))
     return model.eval()

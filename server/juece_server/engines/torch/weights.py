@@ -1,4 +1,4 @@
-"""Read a checkpoint's tensors one at a time, checked and with any adapter merged."""
+"""Read a checkpoint's tensors one at a time, checked."""
 
 from contextlib import ExitStack
 
@@ -18,7 +18,7 @@ class Weights:
     def __init__(self, checkpoint: Checkpoint, files: ExitStack) -> None:
         self._folder = checkpoint.folder
         self._unreleased = 0  # bytes
-        self.adapter = Adapter(checkpoint.adapter) if checkpoint.adapter else None
+        self.adapter = Adapter(checkpoint.adapter)
         opened = [files.enter_context(safe_open(path, "pt", backend="pread")) for path in checkpoint.weights]
         self._places = {plain_name(name): (file, name) for file in opened for name in file.keys()}  # noqa: SIM118
 
@@ -45,6 +45,3 @@ class Weights:
                 f"{self._folder}: {saved} is quantised ({tensor.dtype}); use the original weights"
             )
         return tensor
-
-    def adapt(self, name: str, weight: Tensor) -> Tensor:
-        return self.adapter.merge(name, weight) if self.adapter else weight

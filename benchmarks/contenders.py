@@ -20,7 +20,7 @@ from tokenizers import Tokenizer
 from benchmarks.process import Process, serve
 from benchmarks.workloads import STREAM_ITEMS, Request
 from juece import DecideResult, Item, calls
-from juece_server.model.prompt import Compiler
+from juece_server.model.letters import LetterFamily
 from juece_server.tasks.decide import decide
 from juece_server.tasks.rounds import together
 
@@ -65,7 +65,7 @@ class Juece(Contender):
 class Peer(Contender):
     """Gets all the prompts of a round at once, to batch or share as it can. Only that call is timed."""
 
-    def __init__(self, compiler: Compiler, family: str, precision: str) -> None:
+    def __init__(self, compiler: LetterFamily, family: str, precision: str) -> None:
         self._compiler, self.family, self.precision = compiler, family, precision
 
     def run(self, requests: list[Request]) -> Turn:
@@ -96,7 +96,7 @@ class Library(Peer):
     def __init__(
         self,
         stack: ExitStack,
-        compiler: Compiler,
+        compiler: LetterFamily,
         family: str,
         precision: str,
         python: Path,
@@ -118,7 +118,13 @@ class Library(Peer):
 
 class LlamaServer(Peer):
     def __init__(
-        self, stack: ExitStack, compiler: Compiler, precision: str, program: Path, model: Path, threads: int
+        self,
+        stack: ExitStack,
+        compiler: LetterFamily,
+        precision: str,
+        program: Path,
+        model: Path,
+        threads: int,
     ) -> None:
         super().__init__(compiler, "llama-server", precision)
         self._tokenizer = Tokenizer.from_file(str(model.with_name("tokenizer.json")))

@@ -25,7 +25,7 @@ from juece.requests import NO, YES
 from juece_server.engines.interface import EngineOptions
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint
 from juece_server.model.errors import LoadError
-from juece_server.model.prompt import Compiler
+from juece_server.model.families import family_of
 from juece_server.workers.resources import core_count
 
 PEERS = ("transformers", "llama", "openvino")
@@ -37,7 +37,7 @@ DOCS = shapes.ROOT / "docs"
 class Bench:
     def __init__(self, checkpoint: Checkpoint, peers: list[str], judged: bool) -> None:
         self.checkpoint, self.peers, self.int8 = checkpoint, peers, []
-        self.compiler, self.threads = Compiler(checkpoint), core_count()
+        self.compiler, self.threads = family_of(checkpoint), core_count()
         self.matrices, self.embeddings = limit.matrices(checkpoint)
         weights = sum(rows * columns * count for (rows, columns), count in self.matrices.items())
         machine = f"{self.threads} cores of {_processor()}"

@@ -1,4 +1,4 @@
-"""The prompt compiler, against the golden traces and against transformers' own chat templates."""
+"""The prompt family, against the golden traces and against transformers' own chat templates."""
 
 import json
 import shutil
@@ -13,7 +13,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from juece import InvalidArgumentError
 from juece.requests import as_ask, as_state, as_types
 from juece_server.model.checkpoint import open_checkpoint
-from juece_server.model.prompt import UNIT, Compiler
+from juece_server.model.extraction import UNIT
+from juece_server.model.families import family_of
 from juece_server.tasks.windows import windows
 from tests.cases import cases
 from tests.servers import TINY
@@ -26,8 +27,8 @@ texts = texts.map("".join)
 
 
 @pytest.fixture(scope="module")
-def compiler():
-    return Compiler(open_checkpoint(TINY))
+def family():
+    return family_of(open_checkpoint(TINY))
 
 
 def tokens(read):
@@ -35,9 +36,9 @@ def tokens(read):
 
 
 @pytest.mark.parametrize("case", cases("decide"))
-def test_decision_tokens(compiler, case):
+def test_decision_tokens(family, case):
     request = case["request"]
-    prompts = compiler.decision(as_state(request["state"]))
+    prompts = family.decision(as_state(request["state"]))
     for name, question in (request.get("questions") or {"q": request["question"]}).items():
         ask = as_ask(name, question)
         assert (
@@ -46,11 +47,11 @@ def test_decision_tokens(compiler, case):
         )
 
 
-def test_extraction_tokens(compiler):
+def test_extraction_tokens(family):
     traced = [case for (case,), *_ in cases("extract") if "token_ids" in case["expected"].get("trace", {})]
     assert len(traced) > 10
     for case in traced:
-        read = compiler.extraction(as_types(case["request"]["types"])).read(
+        read = family.extraction(as_types(case["request"]["types"])).read(
             UNIT.findall(case["expected"]["text"])
         )
         assert tokens(read) == case["expected"]["trace"]["token_ids"]
@@ -93,12 +94,12 @@ def pair(request, tmp_path_factory):
             else sentencepiece_model(tmp_path_factory.mktemp("m") / "m", model == "legacy")
         )
     checkpoint = open_checkpoint(model)
-    return Compiler(checkpoint), PreTrainedTokenizerFast.from_pretrained(checkpoint.folder)
+    return family_of(checkpoint), PreTrainedTokenizerFast.from_pretrained(checkpoint.folder)
 
 
 @given(texts, texts, texts, texts)
 def test_sections_give_the_tokens_of_the_whole_prompt(pair, state, instructions, key, description):
-    compiler, reference = pair
+    family, reference = pair
     lines = f"A: {key} — {description}\nB: b — "
     message = (
         f"待判断的上下文：\n{state}\n\n问题：\n{instructions}\n\n候选项：\n{lines}\n只返回候选项对应的字母。"
@@ -109,7 +110,7 @@ def test_sections_give_the_tokens_of_the_whole_prompt(pair, state, instructions,
         enable_thinking=False,
         return_dict=False,
     )
-    assert tokens(compiler.decision(state).read(instructions, ((key, description), ("b", "")), "")) == whole
+    assert tokens(family.decision(state).read(instructions, ((key, description), ("b", "")), "")) == whole
 
 
 def test_every_tokenizer_gives_the_state_as_a_piece_of_its_own(pair):
@@ -125,10 +126,10 @@ def test_no_tokenizer_lets_text_become_a_control_token(pair):
 
 
 @pytest.mark.parametrize("control", CONTROLS)
-def test_control_tokens_stay_text_in_every_field(compiler, control):
+def test_control_tokens_stay_text_in_every_field(family, control):
     def reads(text):
-        yield compiler.decision(text).read(text, ((text, text), ("b", "")), "")
-        yield compiler.extraction(((text, text),)).read(UNIT.findall(text))
+        yield family.decision(text).read(text, ((text, text), ("b", "")), "")
+        yield family.extraction(((text, text),)).read(UNIT.findall(text))
 
     plain = Tokenizer.from_file(str(TINY / "tokenizer.json"))
     numbers = set(plain.get_added_tokens_decoder())
@@ -164,7 +165,7 @@ def question_first():
     decision = checkpoint.decision.model_copy(
         update={"prompt_version": "question-first-v1", "max_length": 400}
     )
-    return Compiler(replace(checkpoint, decision=decision))
+    return family_of(replace(checkpoint, decision=decision))
 
 
 def spelt(numbers):

@@ -19,7 +19,7 @@ from juece import Choice, JueceError, Noul, Score
 from juece.requests import as_ask
 from juece_server import Pipeline
 from juece_server.model.checkpoint import open_checkpoint
-from juece_server.model.prompt import Compiler
+from juece_server.model.families import family_of
 from juece_server.tasks.windows import windows
 from tests.servers import TINY
 
@@ -34,15 +34,13 @@ def many(count):
 def alone():
     """Stock transformers' probabilities for one prompt."""
     model = AutoModelForCausalLM.from_pretrained(TINY, dtype=torch.float32)
-    compiler = Compiler(open_checkpoint(TINY))
+    family = family_of(open_checkpoint(TINY))
 
     @torch.inference_mode()
     def probabilities(state, question):
         ask = as_ask("q", question)
-        read = compiler.decision(state).read(ask.instructions, ask.options, "")
-        logits = model(torch.tensor([sum(read.pieces, ())])).logits[
-            0, -1, compiler.letters[: len(ask.options)]
-        ]
+        read = family.decision(state).read(ask.instructions, ask.options, "")
+        logits = model(torch.tensor([sum(read.pieces, ())])).logits[0, -1, family.letters[: len(ask.options)]]
         return (logits / 1.37).softmax(0).tolist()
 
     return probabilities
@@ -176,7 +174,7 @@ def test_results_name_the_model(client):
 def test_question_first_computes_only_each_state_and_a_tournaments_final(tmp_path):
     model = shutil.copytree(TINY, tmp_path / "model")
     (model / "decision_config.json").write_text('{"prompt_version": "question-first-v1"}')
-    prompts = Compiler(open_checkpoint(model)).decision("发票没有收到")
+    prompts = family_of(open_checkpoint(model)).decision("发票没有收到")
     state = len(prompts.read("", (), "").pieces[1])
     with Pipeline.from_pretrained(model, precision="float32", threads=1) as pipeline:
         pipeline.decide("a", {"few": many(13), "many": many(40)})

@@ -1,4 +1,4 @@
-"""Requests as every transport hands them to the server, with each value already rendered as text.
+"""Requests as every transport hands them to the server, with each value as text or a `JsonText`.
 
 The functions here check shapes, types and the greatest counts. The server checks the rest.
 """
@@ -15,7 +15,7 @@ from juece.values import Json, few, mapping, quote, sequence, show, text, wrong_
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_QUESTIONS, MAX_OPTIONS, MAX_LEVELS = 512, 1024, 26
 GROUP_SIZE, KEEP = 16, 2
-NO, YES = "否", "是"
+NO, YES = "否", "是"  # stand for a noul's absent criteria, in stored files too
 
 # Names with their descriptions, in order.
 Described: TypeAlias = tuple[tuple[str, str], ...]

@@ -19,8 +19,19 @@ _names.maxstring = 80
 quote = _names.repr  # for names in messages: a status with a long message does not fit gRPC's trailers
 
 
+class JsonText(str):
+    """A value that is not a string, as compact JSON. It travels as JSON, so families can tell."""
+
+    __slots__ = ()
+
+
+NULL = JsonText("null")
+
+
 def show(value: Json, field: str) -> str:
-    """A string as it is, and anything else as compact JSON."""
+    """A string as it is, and anything else as a JsonText."""
+    if value is None:
+        return NULL
     if isinstance(value, str):
         return text(value, field)
     try:
@@ -33,7 +44,7 @@ def show(value: Json, field: str) -> str:
         raise InvalidArgumentError(f"{field} is not a JSON value: {error}") from None
     if shown.count("[") + shown.count("{") > MAX_DEPTH and _is_too_deep(value):
         raise _too_deep(field)
-    return text(shown, field)
+    return JsonText(text(shown, field))
 
 
 def parse(document: str | bytes, field: str) -> Any:

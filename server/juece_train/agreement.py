@@ -14,9 +14,11 @@ from juece.evaluation.records import Record, stratified_sample
 from juece.requests import GROUP_SIZE, Ask
 from juece_server.engines.interface import EngineOptions, Floats, Plan, Segment, load_engine
 from juece_server.model.checkpoint import open_checkpoint
-from juece_server.model.prompt import UNIT, Compiler
+from juece_server.model.extraction import UNIT
+from juece_server.model.letters import LetterFamily
 from juece_server.model.reads import Read
 from juece_server.model.span_head import SpanHead
+from juece_train.base import letter_family
 from juece_train.corpus import Part
 from juece_train.run import Run
 
@@ -71,13 +73,13 @@ def _answers(
 ) -> tuple[list[Floats], list[Floats]]:
     """Each decision's probabilities, and each text's utilities over that of no entity."""
     checkpoint = open_checkpoint(model)
-    compiler, extraction = Compiler(checkpoint), checkpoint.decision.extraction
+    family, extraction = letter_family(checkpoint), checkpoint.decision.extraction
     precision = "auto" if checkpoint.is_gguf else "float32"
     options = EngineOptions("auto", "cpu", precision, threads or torch.get_num_threads(), 64 << 20)
-    engine = load_engine(checkpoint, compiler.letters, options)
+    engine = load_engine(checkpoint, family.letters, options)
     head = SpanHead(checkpoint.head_files, extraction) if checkpoint.head and extraction else None
     decisions, spans = [], []
-    for handle, (read, count) in enumerate(_reads(compiler, records)):
+    for handle, (read, count) in enumerate(_reads(family, records)):
         if read.length > MAX_TOKENS:
             continue
         tokens = tuple(chain.from_iterable(read.pieces))
@@ -90,12 +92,12 @@ def _answers(
     return decisions, spans
 
 
-def _reads(compiler: Compiler, records: list[Record]) -> Iterator[tuple[Read, int]]:
+def _reads(family: LetterFamily, records: list[Record]) -> Iterator[tuple[Read, int]]:
     """Each read and its number of options. None is a tournament, where a near tie would change the course."""
     for record in records:
         with suppress(InvalidArgumentError):  # too long
             for ask in record.gold:
-                options = ask.options[: min(GROUP_SIZE, compiler.config.max_options)]
-                yield compiler.decision(record.state).read(ask.instructions, options, ""), len(options)
-            if compiler.extracts and record.types and record.text.strip():
-                yield compiler.extraction(record.types).read(UNIT.findall(record.text)), 0
+                options = ask.options[: min(GROUP_SIZE, family.config.max_options)]
+                yield family.decision(record.state).read(ask.instructions, options, ""), len(options)
+            if family.extracts and record.types and record.text.strip():
+                yield family.extraction(record.types).read(UNIT.findall(record.text)), 0

@@ -8,6 +8,8 @@ import huggingface_hub as hub
 from juece_server.engines.torch.shape import Shape, Unsupported, read_shape
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.families import family_of
+from juece_server.model.letters import LetterFamily
 
 
 def supported_shape(checkpoint: Checkpoint) -> Shape:
@@ -19,6 +21,13 @@ def supported_shape(checkpoint: Checkpoint) -> Shape:
         raise LoadError(
             f"{checkpoint.name} has {reason}; this needs a Qwen3.5, Qwen3, Qwen2, Llama or Mistral model"
         ) from None
+
+
+def letter_family(checkpoint: Checkpoint) -> LetterFamily:
+    family = family_of(checkpoint)
+    if not isinstance(family, LetterFamily):
+        raise LoadError(f"{checkpoint.name} does not answer with letters, as this needs")
+    return family
 
 
 def base_of(checkpoint: Checkpoint) -> tuple[str, str | None]:

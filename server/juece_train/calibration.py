@@ -22,6 +22,7 @@ from juece.evaluation.runs import Decision
 from juece.files import write
 from juece_server import Pipeline
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint, read_json
+from juece_server.model.families import family_of
 from juece_train.base import base_of
 from juece_train.corpus import Part
 from juece_train.folders import publishing, require_new
@@ -72,7 +73,8 @@ def calibrate_model(
         say("That is the highest temperature: the model's answers say nearly nothing about these labels.")
 
     file = own / "decision_config.json"
-    settings = (read_json(file) if file.exists() else {}) | {"temperature": after}
+    settings = read_json(file) if file.exists() else {}
+    settings |= {"temperature": after, "prompt_version": family_of(checkpoint).version}
     content = json.dumps(settings, ensure_ascii=False, indent=2)
     if output:
         with publishing(output.resolve()) as draft:

@@ -12,19 +12,19 @@ from juece_server.model.config import (
     DecisionConfig,
     ExtractionConfig,
     HeadConfig,
-    PromptVersion,
 )
-from juece_server.model.prompt import Compiler
+from juece_server.model.letters import LetterFamily
 from juece_server.model.reads import Tokens
+from juece_train.base import letter_family
 from juece_train.glossary import add_characters
 from juece_train.schedule import Schedule
 from juece_train.settings import Settings
 
-PROMPTS: dict[str, PromptVersion] = {"question-first": QUESTION_FIRST, "state-first": STATE_FIRST}
+PROMPTS = {"question-first": QUESTION_FIRST, "state-first": STATE_FIRST}
 
 
 class Design(NamedTuple):
-    compiler: Compiler
+    family: LetterFamily
     meanings: list[Tokens]  # of the new characters
     hints: bool  # whether the base has yet to learn this prompt
 
@@ -46,7 +46,7 @@ def design(
     elif base.head:
         say("The records have no spans, so the model will lose the base's span head.")
 
-    compilers = {}
+    families = {}
     for name in PROMPTS if settings.prompt == "auto" else [settings.prompt]:
         config = DecisionConfig(
             model_name=folder.resolve().name,
@@ -55,14 +55,14 @@ def design(
             extraction=extraction,
             characters=characters,
         )
-        compilers[name] = Compiler(replace(base, decision=config, head=folder if extracts else None))
-    costs = {name: schedule.cost(compiler) for name, compiler in compilers.items()}
+        families[name] = letter_family(replace(base, decision=config, head=folder if extracts else None))
+    costs = {name: schedule.cost(family) for name, family in families.items()}
     chosen, *others = sorted(costs, key=costs.__getitem__)
     against = "".join(f", against {costs[name]:,.0f} for {name}" for name in others)
     say(f"Prompt: {chosen}, at {costs[chosen]:,.0f} tokens a record{against}.")
 
     decides = ((base.adapter or base.folder) / "decision_config.json").exists()
-    knows = decides and base.decision.prompt_version == PROMPTS[chosen]
+    knows = decides and (base.decision.prompt_version or STATE_FIRST) == PROMPTS[chosen]
     if decides and not knows:
         say("The base was trained with the other prompt. To build on that, name it with `prompt`.")
-    return Design(compilers[chosen], meanings, not knows)
+    return Design(families[chosen], meanings, not knows)

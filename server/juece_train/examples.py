@@ -13,8 +13,10 @@ from typing import NamedTuple, TypeAlias
 from juece.errors import InvalidArgumentError
 from juece.evaluation.records import Record
 from juece.requests import Ask, Described
-from juece_server.model.prompt import UNIT, Compiler, option_line
+from juece_server.model.extraction import UNIT
+from juece_server.model.letters import LetterFamily
 from juece_server.model.reads import Read, SpanLayout, Tokens
+from juece_server.model.wording import option_line
 from juece_server.tasks.windows import windows
 
 SHARING = 3  # an order of the options is kept until its records have this many times its tokens
@@ -61,9 +63,9 @@ class Bundler:
     """
 
     def __init__(
-        self, compiler: Compiler, seed: str, sizes: Callable[[int], tuple[int, int]], hinted: int = 0
+        self, family: LetterFamily, seed: str, sizes: Callable[[int], tuple[int, int]], hinted: int = 0
     ) -> None:
-        self._compiler, self._random, self._sizes, self._hinted = compiler, random.Random(seed), sizes, hinted
+        self._family, self._random, self._sizes, self._hinted = family, random.Random(seed), sizes, hinted
         self._open: dict[object, Bundle] = {}
         self.bundles: list[Bundle] = []
         self.too_long: set[str] = set()  # the ids of records with a prompt that was skipped
@@ -84,7 +86,7 @@ class Bundler:
             self._extractions(types, marked)
 
     def _decisions(self, ask: Ask, labelled: list[tuple[Placed, dict[str, float]]]) -> None:
-        shared = self._compiler.question_first
+        shared = self._family.shares_questions
         groups: dict[str, Described] = {}
         for (position, record), gold in labelled:
             if not groups:
@@ -96,7 +98,7 @@ class Bundler:
             shares = [gold.get(key, 0.0) for key, _ in options]
             label = Decision(tuple(share / sum(shares) for share in shares), ask.type == "score")
             try:
-                read = self._compiler.decision(record.state).read(ask.instructions, options, "")
+                read = self._family.decision(record.state).read(ask.instructions, options, "")
             except InvalidArgumentError:
                 self.too_long.add(record.id)
                 continue
@@ -104,7 +106,7 @@ class Bundler:
             if ask.type == "choice" and self._random.random() * self._hinted < hints:
                 state = self._hint(record.state, option_line(drawn, dict(options)[drawn]), position)
                 with suppress(InvalidArgumentError):  # it would be too long
-                    read = self._compiler.decision(state).read(ask.instructions, options, "")
+                    read = self._family.decision(state).read(ask.instructions, options, "")
             credit += self._place(scope if shared else position, (position, record), read, label)
             if credit >= 0 or not shared:
                 groups = {}
@@ -137,14 +139,14 @@ class Bundler:
             yield tuple(self._random.sample(group, len(group)))
 
     def _extractions(self, types: Described, marked: list[Placed]) -> None:
-        assert self._compiler.config.extraction
-        width, credit = self._compiler.config.extraction.head.max_span_units, 0
+        assert self._family.config.extraction
+        width, credit = self._family.config.extraction.head.max_span_units, 0
         for position, record in marked:
             reached = set()
             try:
                 if credit >= 0:
                     shuffled = tuple(self._random.sample(types, len(types)))
-                    prompts, scope, credit = self._compiler.extraction(shuffled), object(), 0
+                    prompts, scope, credit = self._family.extraction(shuffled), object(), 0
                     numbers = {name: number for number, (name, _) in enumerate(shuffled)}
                 for start, end in windows(record.text, width):
                     units = UNIT.findall(record.text[start:end])

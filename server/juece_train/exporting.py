@@ -17,6 +17,7 @@ from juece_server.engines.torch.adapter import Adapter, plain_name
 from juece_server.engines.torch.shape import Shape
 from juece_server.model.checkpoint import HEAD_FILE, Checkpoint, open_checkpoint, read_json
 from juece_server.model.errors import LoadError
+from juece_server.model.families import family_of
 from juece_server.model.span_head import load_head
 from juece_train.agreement import check_agreement
 from juece_train.base import base_of, licence_of, supported_shape
@@ -94,7 +95,8 @@ def _write_configs(source: Checkpoint, shape: Shape, folder: Path, name: str) ->
     if "text_config" in read_json(source.folder / "config.json"):
         config["architectures"] = ["Qwen3_5ForCausalLM"]
     (folder / "config.json").write_text(json.dumps(config, indent=2))
-    decision = source.decision.model_copy(update={"model_name": name})
+    version = family_of(source).version
+    decision = source.decision.model_copy(update={"model_name": name, "prompt_version": version})
     (folder / "decision_config.json").write_text(
         decision.model_dump_json(indent=2, exclude_none=True), "utf-8"
     )
@@ -107,7 +109,7 @@ def _card(source: Checkpoint, name: str, licence: str | None, terms: list[Path],
     facts = {
         "Base model": f"{base}, commit {commit}" if commit else Path(base).name,
         "Its licence": ", ".join(filter(None, [licence, files])) or "not found",
-        "Prompt version": source.decision.prompt_version,
+        "Prompt version": family_of(source).version,
         "Temperature": source.decision.temperature,
         "Extracts spans": "yes" if source.head else "no",
     }

@@ -8,7 +8,7 @@ from juece.values import quote
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import Characters
 from juece_server.model.reads import Tokens
-from juece_server.model.tokenizer import Tokenizer
+from juece_server.model.tokenizer import ChatTokenizer
 
 MAX_MEANING = 200  # characters
 
@@ -37,7 +37,7 @@ def add_characters(base: Checkpoint, glossary: dict[str, str]) -> tuple[Characte
         return base.decision.characters, []
     if base.decision.characters:
         raise InvalidArgumentError("the base has its own characters, which it keeps; leave `glossary` out")
-    tokenizer = Tokenizer(base.folder)
+    tokenizer = ChatTokenizer(base.folder)
     new = {char: meaning for char, meaning in glossary.items() if not tokenizer.lists(char)}
     if not new:
         return None, []

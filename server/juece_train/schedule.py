@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from juece.requests import GROUP_SIZE
-from juece_server.model.prompt import Compiler
+from juece_server.model.letters import LetterFamily
 from juece_train.corpus import Corpus, Numbers, Part
 from juece_train.examples import Bundle, Bundler
 from juece_train.settings import Settings
@@ -35,12 +35,10 @@ class Schedule:
         self.too_long: set[str] = set()
         self.unreachable: set[str] = set()
 
-    def steps(self, compiler: Compiler, hints: bool, resume: tuple[int, int] = (0, 0)) -> Iterator[Step]:
-        total, most = len(self.order), compiler.config.max_options
+    def steps(self, family: LetterFamily, hints: bool, resume: tuple[int, int] = (0, 0)) -> Iterator[Step]:
+        total, most = len(self.order), family.config.max_options
         hinted, ramp = min(HINTED, total // 4) * hints, min(RAMP, total / 2)
-        tokens = self._settings.batch_tokens or int(
-            np.clip(self.cost(compiler) * total / STEPS, 256, 1 << 17)
-        )
+        tokens = self._settings.batch_tokens or int(np.clip(self.cost(family) * total / STEPS, 256, 1 << 17))
 
         def sizes(position: int) -> tuple[int, int]:
             size = 4 + int((most - 4) * np.clip((position - hinted) / (ramp - hinted), 0, 1) ** 2)
@@ -49,7 +47,7 @@ class Schedule:
         for window in range(resume[0], -(-total // WINDOW)):
             start, end = window * WINDOW, min((window + 1) * WINDOW, total)
             seed = f"{self._settings.seed}:{window}"
-            bundler = Bundler(compiler, seed, sizes, hinted)
+            bundler = Bundler(family, seed, sizes, hinted)
             bundler.add(enumerate(self._corpus.read(self.order[start:end]), start))
             steps = _cut(self._noted(bundler), tokens, random.Random(seed))
             marks = np.linspace(start, end, len(steps) + 1) / total
@@ -58,18 +56,18 @@ class Schedule:
                     steps[number], float(marks[number]), float(marks[number + 1]), (window, number + 1)
                 )
 
-    def validation(self, compiler: Compiler) -> list[Bundle]:
-        size = min(GROUP_SIZE, compiler.config.max_options)
-        bundler = Bundler(compiler, "validation", lambda _: (size, size))
+    def validation(self, family: LetterFamily) -> list[Bundle]:
+        size = min(GROUP_SIZE, family.config.max_options)
+        bundler = Bundler(family, "validation", lambda _: (size, size))
         bundler.add(enumerate(self._corpus.read(self._corpus.numbers(Part.SELECTION))))
         return self._noted(bundler)
 
-    def _cost(self, compiler: Compiler) -> float:
-        """The tokens that a record takes under this compiler's prompt, on a sample."""
-        sample, most = self.order[:2048], compiler.config.max_options
-        bundler = Bundler(compiler, "cost", lambda _: (most // 2, most))
+    def _cost(self, family: LetterFamily) -> float:
+        """The tokens that a record takes under this family's prompt, on a sample."""
+        sample, most = self.order[:2048], family.config.max_options
+        bundler = Bundler(family, "cost", lambda _: (most // 2, most))
         bundler.add(enumerate(self._corpus.read(sample)))
-        skipped = len(bundler.too_long) * compiler.max_length
+        skipped = len(bundler.too_long) * family.max_length
         return (sum(bundle.tokens for bundle in bundler.bundles) + skipped) / len(sample)
 
     def _noted(self, bundler: Bundler) -> list[Bundle]:

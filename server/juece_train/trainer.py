@@ -73,8 +73,8 @@ class Trainer:
         counts = (f"{len(corpus.numbers(part)):,} for {part.name.lower()}" for part in Part)
         self._say(f"Records: {', '.join(counts)}.")
         self._design = design(run.folder, base, settings, self._schedule, corpus.extracts, self._say)
-        self._compiler = self._design.compiler
-        self._held_out = self._schedule.validation(self._compiler)
+        self._family = self._design.family
+        self._held_out = self._schedule.validation(self._family)
         if not self._held_out:
             raise InvalidArgumentError(
                 "no record for selection can be used: each is too long, or has one option"
@@ -83,7 +83,7 @@ class Trainer:
         torch.manual_seed(settings.seed)
         precision = choose_precision(resources.precision, accelerator.device)
         dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
-        config, letters = self._compiler.config, self._compiler.letters
+        config, letters = self._family.config, self._family.letters
         self._network = Network(
             base, config, letters, self._design.meanings, settings.rank, accelerator.device, dtype
         )
@@ -110,7 +110,7 @@ class Trainer:
         started = logged = time.monotonic()
         before = progress.tokens
         with tqdm(total=1, initial=progress.share, bar_format=layout, disable=None if main else True) as bar:
-            for step in self._schedule.steps(self._compiler, self._design.hints, progress.following):
+            for step in self._schedule.steps(self._family, self._design.hints, progress.following):
                 progress.losses.append(self._update(step))
                 progress.tokens += sum(bundle.tokens for bundle in step.bundles)
                 progress.following, progress.share, count = step.following, step.end, len(progress.losses)
@@ -179,7 +179,7 @@ class Trainer:
 
     @torch.no_grad()
     def _validate(self, status: str) -> None:
-        progress, tally = self._progress, Tally(self._corpus.sources, self._compiler.config.extraction)
+        progress, tally = self._progress, Tally(self._corpus.sources, self._family.config.extraction)
         for readouts in self._passes(self._held_out):
             for readout in readouts:
                 tally.add(readout)
@@ -194,7 +194,7 @@ class Trainer:
             self._run.plot(progress)
 
     def _save(self, name: str) -> None:
-        progress, config = self._progress, self._compiler.config
+        progress, config = self._progress, self._family.config
         progress.too_long |= self._schedule.too_long
         progress.unreachable |= self._schedule.unreachable
         if config.extraction and progress.validations:

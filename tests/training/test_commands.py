@@ -21,7 +21,7 @@ from juece_server.engines.torch import cpu
 from juece_server.engines.torch.adapter import Adapter
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
-from juece_server.model.prompt import Compiler
+from juece_server.model.families import family_of
 from juece_server.model.span_head import load_head
 from juece_train import exporting
 from juece_train.corpus import Part
@@ -230,7 +230,7 @@ def test_a_glossary_gives_characters_tokens_that_are_learnt_and_served(glossed, 
     if form:
         juece("export", glossed[0], "--output", model := tmp_path / "model", "--format", form, "--threads", 1)
     first = open_checkpoint(TINY).config["vocab_size"]
-    plain, tokenizer = (Compiler(open_checkpoint(one)).tokenizer for one in (TINY, model))
+    plain, tokenizer = (family_of(open_checkpoint(one)).tokenizer for one in (TINY, model))
     assert tokenizer.encode("a·故障") == (*plain.encode("a·"), first, first + 1)
     path, _, task = write(tmp_path, rows(40, seed=1))
     with Pipeline.from_pretrained(model, threads=1) as pipeline:

@@ -21,7 +21,8 @@ from juece_server import Pipeline
 from juece_server.engines.torch import cpu
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.config import QUESTION_FIRST, STATE_FIRST
-from juece_server.model.prompt import UNIT, Compiler
+from juece_server.model.extraction import UNIT
+from juece_server.model.families import family_of
 from juece_server.model.span_head import SpanHead as ServedHead
 from juece_train.corpus import Corpus, Part, write_corpus
 from juece_train.examples import Bundler, Decision
@@ -42,24 +43,24 @@ def choice(count):
     return Ask("c", "choice", "哪个？", tuple((f"k{number}", "") for number in range(count)))
 
 
-def compiler_for(version, base=BASE):
-    return Compiler(replace(base, decision=base.decision.model_copy(update={"prompt_version": version})))
+def family_for(version, base=BASE):
+    return family_of(replace(base, decision=base.decision.model_copy(update={"prompt_version": version})))
 
 
 @pytest.fixture(scope="module")
-def compilers():
-    return {version: compiler_for(version) for version in (QUESTION_FIRST, STATE_FIRST)}
+def families():
+    return {version: family_for(version) for version in (QUESTION_FIRST, STATE_FIRST)}
 
 
-def bundled(compiler, records, size=16):
-    bundler = Bundler(compiler, "", lambda _: (size, size))
+def bundled(family, records, size=16):
+    bundler = Bundler(family, "", lambda _: (size, size))
     bundler.add(enumerate(records))
     return bundler
 
 
-def network_for(base, compiler, dtype=torch.float32):
+def network_for(base, family, dtype=torch.float32):
     torch.manual_seed(0)
-    network = Network(base, compiler.config, compiler.letters, (), 2, torch.device("cpu"), dtype)
+    network = Network(base, family.config, family.letters, (), 2, torch.device("cpu"), dtype)
     for name, weight in network.trained().items():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
@@ -99,12 +100,12 @@ def tiny(family, folder):
 )
 def test_training_sees_the_probabilities_that_are_served(tmp_path, family, version):
     base = tiny(family, tmp_path / "base") if family else BASE
-    compiler = compiler_for(version, base)
+    family = family_for(version, base)
     states = ["好", "", "The parcel is late. " * 12, "发票没有收到"]
     records = [Record("", "", "", state, {NOUL: {"true": 1}, SCORE: {"1": 1}}) for state in states]
-    bundles, network = bundled(compiler, records).bundles, network_for(base, compiler)
+    bundles, network = bundled(family, records).bundles, network_for(base, family)
     assert any(len(bundle.examples) > 1 for bundle in bundles)
-    network.save(tmp_path, compiler.config.model_copy(update={"temperature": 1}))
+    network.save(tmp_path, family.config.model_copy(update={"temperature": 1}))
     questions = {2: {"type": "noul", "instructions": "紧急？"}}
     questions[3] = {"type": "score", "instructions": "多生气？", "criteria": ["平静", "不满", "愤怒"]}
     with Pipeline.from_pretrained(tmp_path, precision="float32", threads=1) as pipeline:
@@ -119,15 +120,15 @@ def test_training_sees_the_probabilities_that_are_served(tmp_path, family, versi
         juece("export", tmp_path, "--output", tmp_path / "out", "--format", "gguf-bf16", "--threads", 1)
 
 
-def test_sharing_a_head_changes_no_gradient_and_rounding_changes_little(compilers):
-    compiler = compilers[QUESTION_FIRST]
+def test_sharing_a_head_changes_no_gradient_and_rounding_changes_little(families):
+    family = families[QUESTION_FIRST]
     texts = ("好", "Ann is in Oslo", "没有收到", "The parcel is late. " * 5, "a", "b")
     records = [Record("", "", "", text, {SCORE: {"2": 1}}, text, TYPES) for text in texts]
-    shared = bundled(compiler, records).bundles
+    shared = bundled(family, records).bundles
     apart = [replace(b, examples=[one], tail_tokens=len(one.tail)) for b in shared for one in b.examples]
 
     def gradient(bundles, dtype=torch.float32, int8=False):
-        network = network_for(BASE, compiler, dtype)
+        network = network_for(BASE, family, dtype)
         if int8:
             network.quantise()
         with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
@@ -147,8 +148,8 @@ def test_sharing_a_head_changes_no_gradient_and_rounding_changes_little(compiler
 
 
 @pytest.fixture(scope="module")
-def heads(compilers):
-    return network_for(BASE, compilers[STATE_FIRST]).head, ServedHead(BASE.weights, BASE.decision.extraction)
+def heads(families):
+    return network_for(BASE, families[STATE_FIRST]).head, ServedHead(BASE.weights, BASE.decision.extraction)
 
 
 @settings(max_examples=30)
@@ -156,8 +157,8 @@ def heads(compilers):
     st.text("ab 1字\n.", min_size=1, max_size=40).filter(str.strip),
     st.sampled_from([QUESTION_FIRST, STATE_FIRST]),
 )
-def test_the_head_in_training_is_the_one_that_serves(compilers, heads, text, version):
-    read = compilers[version].extraction(TYPES).read(UNIT.findall(text))
+def test_the_head_in_training_is_the_one_that_serves(families, heads, text, version):
+    read = families[version].extraction(TYPES).read(UNIT.findall(text))
     hidden = torch.randn(read.length, 96, generator=torch.Generator().manual_seed(0))
     first, last, utilities = heads[1].utilities(hidden.numpy(), read.spans)
     ours, order = heads[0](hidden, read.spans), np.lexsort((last, first))
@@ -167,15 +168,15 @@ def test_the_head_in_training_is_the_one_that_serves(compilers, heads, text, ver
 
 @pytest.mark.parametrize("version", [QUESTION_FIRST, STATE_FIRST])
 @pytest.mark.parametrize("count", [3, 27, 77])
-def test_options_are_shuffled_and_sampled_with_their_labels(compilers, version, count):
-    compiler, generator = compilers[version], random.Random(0)
+def test_options_are_shuffled_and_sampled_with_their_labels(families, version, count):
+    family, generator = families[version], random.Random(0)
     golds = [f"k{generator.randrange(count)}" for _ in range(300)]
     records = [
         Record("", "", "", "x" * 9, {choice(count): {gold: 1}, SCORE: {"0": 0.25, "2": 0.75}})
         for gold in golds
     ]
-    places, spell = Counter(), compiler.tokenizer._inner.decode
-    for bundle in bundled(compiler, records).bundles:
+    places, spell = Counter(), family.tokenizer._inner.decode
+    for bundle in bundled(family, records).bundles:
         for position, _, tail, (target, ordered) in bundle.examples:
             if ordered:
                 assert target == (0.25, 0, 0.75)
@@ -187,28 +188,28 @@ def test_options_are_shuffled_and_sampled_with_their_labels(compilers, version, 
     assert places.total() == 300 and len(places) >= min(count, 13)
 
 
-def test_hints_name_the_right_option_and_end_early(compilers, tmp_path):
+def test_hints_name_the_right_option_and_end_early(families, tmp_path):
     records = [Record("", "", str(n), f"a b {n}", {choice(5): {f"k{n % 5}": 1}}) for n in range(500)]
     write_corpus(tmp_path, records, 0.1, 0)
-    schedule, compiler = Schedule(Corpus(tmp_path), Settings(base="", epochs=1)), compilers[QUESTION_FIRST]
+    schedule, family = Schedule(Corpus(tmp_path), Settings(base="", epochs=1)), families[QUESTION_FIRST]
 
     def hints(bundles):
         tails = {
-            e.position: compiler.tokenizer._inner.decode(list(e.tail)) for b in bundles for e in b.examples
+            e.position: family.tokenizer._inner.decode(list(e.tail)) for b in bundles for e in b.examples
         }
         return {position: tail for position, tail in tails.items() if "k" in tail}
 
-    hinted, plain = (hints(b for step in schedule.steps(compiler, on) for b in step.bundles) for on in (1, 0))
+    hinted, plain = (hints(b for step in schedule.steps(family, on) for b in step.bundles) for on in (1, 0))
     assert 25 < len(hinted) < 55 and max(hinted) < 100
     assert all(f" k{schedule.order[position] % 5} " in tail for position, tail in hinted.items())
-    assert not plain and not hints(schedule.validation(compiler))
+    assert not plain and not hints(schedule.validation(family))
 
 
-def test_spans_keep_their_text_and_type_in_every_window(compilers):
+def test_spans_keep_their_text_and_type_in_every_window(families):
     text = "字" * 450 + " Oslo is far" + "。" * 200
     spans = (Span("place", 451, 455), Span("人", 0, 2), Span("人", 452, 454))
-    bundler = bundled(compilers[QUESTION_FIRST], [Record("r", "", "", text, {}, text, TYPES, (), spans)])
-    spell, found = compilers[QUESTION_FIRST].tokenizer._inner.decode, set()
+    bundler = bundled(families[QUESTION_FIRST], [Record("r", "", "", text, {}, text, TYPES, (), spans)])
+    spell, found = families[QUESTION_FIRST].tokenizer._inner.decode, set()
     for bundle in bundler.bundles:
         for _, _, tail, (layout, marked) in bundle.examples:
             tokens = list(bundle.head + tail)
@@ -229,30 +230,30 @@ def test_no_parent_or_text_is_in_two_parts(tmp_path_factory, seed):
     assert all(parts) and sum(map(len, parts)) == len(set().union(*parts))
 
 
-def test_sources_are_mixed_evenly_and_any_step_can_be_resumed_from(compilers, tmp_path, monkeypatch):
+def test_sources_are_mixed_evenly_and_any_step_can_be_resumed_from(families, tmp_path, monkeypatch):
     monkeypatch.setattr("juece_train.schedule.WINDOW", 100)
     sources = ["small"] * 50 + ["large"] * 400
     write_corpus(
         tmp_path, [Record("", s, str(n), str(n), {NOUL: {"true": 1}}) for n, s in enumerate(sources)], 0.1, 0
     )
-    corpus, compiler = Corpus(tmp_path), compilers[QUESTION_FIRST]
+    corpus, family = Corpus(tmp_path), families[QUESTION_FIRST]
     schedule = Schedule(corpus, Settings(base="", epochs=1, repeat={"small": 2}, batch_tokens=64))
     assert Counter(schedule.order) == {n: 1 + (n < 50) for n in corpus.numbers(Part.TRAINING)}
     assert all(abs((quarter < 50).sum() - 20) <= 1 for quarter in np.split(schedule.order, 4))
-    steps = list(schedule.steps(compiler, True))
+    steps = list(schedule.steps(family, True))
     assert sorted(e.position for step in steps for b in step.bundles for e in b.examples) == list(range(400))
     for number, step in enumerate(steps):
-        assert list(schedule.steps(compiler, True, step.following)) == steps[number + 1 :]
+        assert list(schedule.steps(family, True, step.following)) == steps[number + 1 :]
 
 
-def test_the_cheaper_prompt_depends_on_the_records(compilers, tmp_path):
+def test_the_cheaper_prompt_depends_on_the_records(families, tmp_path):
     def cheaper(state, asks):
         records = [
             Record("", "", str(n), f"{n}{state}", {a: {a.options[0][0]: 1} for a in asks}) for n in range(40)
         ]
         write_corpus(tmp_path, records, 0.1, 0)
         schedule = Schedule(Corpus(tmp_path), Settings(base="", epochs=1))
-        return min(compilers, key=lambda version: schedule.cost(compilers[version]))
+        return min(families, key=lambda version: schedule.cost(families[version]))
 
     assert cheaper("标题", [choice(13)]) == QUESTION_FIRST
     assert cheaper("很长的工单。" * 40, [NOUL, SCORE, choice(4)]) == STATE_FIRST

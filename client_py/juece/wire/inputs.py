@@ -25,7 +25,7 @@ from juece.requests import (
     decide_request,
 )
 from juece.v1 import decision_pb2 as pb
-from juece.values import Json, few, parse, quote, show
+from juece.values import NULL, Json, JsonText, few, parse, quote, show
 
 
 class Shared:
@@ -49,7 +49,7 @@ class Shared:
 
 def write_decide(request: DecideRequest) -> pb.DecideRequest:
     return pb.DecideRequest(
-        state=pb.Value(text=request.state),
+        state=_write_value(request.state),
         questions=map(_write_question, request.questions),
         types=_write_types(request.types),
         text=request.text,
@@ -72,7 +72,7 @@ def read_decide(message: pb.DecideRequest, shared: Shared | None = None) -> Deci
 
 def write_tournament(request: TournamentRequest) -> pb.TournamentRequest:
     return pb.TournamentRequest(
-        state=pb.Value(text=request.state),
+        state=_write_value(request.state),
         question=_write_question(request.question) if request.question else None,
         group_size=request.group_size,
         keep=request.keep,
@@ -105,7 +105,7 @@ def write_fill_slots(request: FillSlotsRequest) -> pb.FillSlotsRequest:
     intents = [
         pb.Intent(
             name=intent.name,
-            description=pb.Value(text=intent.description),
+            description=_write_value(intent.description),
             slots=[
                 pb.Slot(key=key, type=kind)
                 for key, kind in zip(intent.keys, _write_types(intent.types), strict=True)
@@ -115,7 +115,7 @@ def write_fill_slots(request: FillSlotsRequest) -> pb.FillSlotsRequest:
     ]
     return pb.FillSlotsRequest(
         query=request.query,
-        instructions=pb.Value(text=request.instructions),
+        instructions=_write_value(request.instructions),
         intents=intents,
         threshold=request.threshold,
     )
@@ -136,17 +136,19 @@ def read_fill_slots(message: pb.FillSlotsRequest) -> FillSlotsRequest:
 
 
 def _write_question(ask: Ask) -> pb.Question:
-    message = pb.Question(name=ask.name, instructions=pb.Value(text=ask.instructions))
+    message = pb.Question(name=ask.name, instructions=_write_value(ask.instructions))
     if ask.type == "noul":
-        (_, message.noul.false_description.text), (_, message.noul.true_description.text) = ask.options
+        (_, no), (_, yes) = ask.options
+        false, true = (
+            None if about == absent else _write_value(about) for about, absent in ((no, NO), (yes, YES))
+        )
+        message.noul.CopyFrom(pb.Noul(false_description=false, true_description=true))
     elif ask.type == "choice":
         message.choice.SetInParent()
         for key, description in ask.options:
-            message.choice.options.add(key=key).description.text = description
+            setattr(message.choice.options.add(key=key).description, _kind(description), description)
     else:
-        message.score.CopyFrom(
-            pb.Score(levels=[pb.Value(text=description) for _, description in ask.options])
-        )
+        message.score.CopyFrom(pb.Score(levels=[_write_value(description) for _, description in ask.options]))
     return message
 
 
@@ -174,6 +176,14 @@ def _read_question(message: pb.Question) -> Ask:
     raise InvalidArgumentError(f"{where}: set one of noul, choice and score")
 
 
+def _write_value(value: str) -> pb.Value:
+    return pb.Value(**{_kind(value): value})
+
+
+def _kind(value: str) -> str:
+    return "json" if isinstance(value, JsonText) else "text"
+
+
 def _write_types(types: Described) -> list[pb.EntityType]:
     return [pb.EntityType(name=name, description=description) for name, description in types]
 
@@ -191,4 +201,6 @@ def _read_value(message: pb.Value, field: str) -> Json:
 def _read_text(message: pb.Value, field: str, absent: str = "") -> str:
     if message.HasField("text"):
         return message.text
+    if message.json == NULL:  # common, and much quicker so
+        return NULL
     return show(parse(message.json, field), field) if message.HasField("json") else absent

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.reads import Encoder, Network, Whole
 
 Floats = NDArray[np.float32]
 
@@ -27,6 +28,7 @@ class Segment(NamedTuple):
     keep: bool = False  # later plans may continue from here, until one frees the handle
     logits: bool = False  # read the letters' logits at the last token
     hidden: bool = False  # read every token's hidden state, after the final norm
+    whole: Whole | None = None  # for an encoder: what `logits` reads. Such a segment has no parent or child
 
 
 class Plan(NamedTuple):
@@ -88,8 +90,8 @@ class Engine(Protocol):
         """
 
 
-def load_engine(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions) -> Engine:
-    """Call `load` in the engine's module, which returns a warm engine or raises LoadError."""
+def load_engine(checkpoint: Checkpoint, network: Network, options: EngineOptions) -> Engine:
+    """The engine's module has `load`, and perhaps `load_encoder`. Both give a warm engine or a LoadError."""
     name = options.engine
     if name == "auto":
         name = "gguf" if checkpoint.is_gguf else "torch"
@@ -100,5 +102,8 @@ def load_engine(checkpoint: Checkpoint, letters: Sequence[int], options: EngineO
     except ModuleNotFoundError as error:
         hint = f"; install Juece with its '{name}' extra" if name in ("torch", "gguf") else ""
         raise LoadError(f"the engine {name!r} cannot be loaded: {error}{hint}") from error
-    engine: Engine = module.load(checkpoint, letters, options)
+    load = getattr(module, "load_encoder", None) if isinstance(network, Encoder) else module.load
+    if not load:
+        raise LoadError(f"{checkpoint.name} is an encoder, which the engine {name!r} does not run")
+    engine: Engine = load(checkpoint, network, options)
     return engine

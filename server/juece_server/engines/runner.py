@@ -9,7 +9,7 @@ import numpy as np
 from juece_server.engines.interface import Capacity, EngineOptions, Floats, Outputs, Plan, load_engine
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError, loading
-from juece_server.model.reads import Output, SpanLayout
+from juece_server.model.reads import Network, Output, SpanLayout
 
 
 class Order(NamedTuple):
@@ -29,7 +29,7 @@ class Setup:
 
     checkpoint: Checkpoint
     stamp: list[tuple[int, int]]  # of the files that the fingerprint was taken from
-    letters: Sequence[int]
+    network: Network
     options: EngineOptions
 
 
@@ -61,7 +61,7 @@ class Runner:
             self._head, hidden_size = SpanHead(checkpoint.head_files, extraction), extraction.head.hidden_size
             if hidden_size != checkpoint.config.get("hidden_size", hidden_size):
                 raise LoadError(f"the span head is for a model of width {hidden_size}, which this one is not")
-        self._engine = engine = load_engine(checkpoint, setup.letters, setup.options)
+        self._engine = engine = load_engine(checkpoint, setup.network, setup.options)
         _check_unchanged(setup)
         self.description = Description(
             engine.name,

@@ -1,1 +1,1 @@
-"""What a checkpoint is, the one prompt compiler and the one span head."""
+"""What a checkpoint is, and the families of ways to put a question to one."""

@@ -58,7 +58,7 @@ class Checkpoint:
 
     def digest(self) -> str:
         """A hash of the files' contents and of the settings that shape an answer."""
-        digest = xxhash.xxh3_128(self.decision.model_dump_json(exclude={"model_name"}).encode())
+        digest = xxhash.xxh3_128(self.decision.digested())
         for path in [*self.files, self.folder / "tokenizer.json"]:
             with path.open("rb") as file:
                 while block := file.read(1 << 20):

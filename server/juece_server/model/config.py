@@ -1,10 +1,10 @@
 """`decision_config.json`. Unknown keys are ignored."""
 
-from typing import Annotated, Final, Literal, TypeAlias
+from typing import Annotated, Any, Final
 
 from pydantic import BaseModel, Field, FiniteFloat, PositiveInt
+from pydantic_core import to_json
 
-PromptVersion: TypeAlias = Literal["hmm-zh-v1", "question-first-v1"]
 STATE_FIRST: Final = "hmm-zh-v1"
 QUESTION_FIRST: Final = "question-first-v1"
 
@@ -38,9 +38,28 @@ class Characters(BaseModel, frozen=True):
 class DecisionConfig(BaseModel, frozen=True):
     model_name: str | None = None
     temperature: Annotated[FiniteFloat, Field(gt=0)] = 1.0
-    prompt_version: PromptVersion = STATE_FIRST
+    prompt_version: str | None = None  # None: the folder's other files tell the family
     max_length: PositiveInt = 16384
     max_options: Annotated[int, Field(ge=4, le=26)] = 26
     extraction: ExtractionConfig | None = None
-    # A dump of this class goes into every fingerprint, and those are stored in threshold files and runs.
-    characters: Characters | None = Field(None, exclude_if=lambda value: value is None)
+    characters: Characters | None = None
+
+    def digested(self) -> bytes:
+        """What goes into the fingerprint, which users store: so this form can never change.
+
+        A new setting belongs in the identity of the family that reads it.
+        """
+        settings = _pick(self, "temperature", "prompt_version", "max_length", "max_options", "extraction")
+        settings["prompt_version"] = self.prompt_version or STATE_FIRST
+        if extraction := self.extraction:
+            head = _pick(extraction.head, "hidden_size", "max_span_units", "inner", "out", "width_dim")
+            settings["extraction"] = {"head": head} | _pick(
+                extraction, "none_shift", "decision_shift", "echo"
+            )
+        if self.characters:
+            settings["characters"] = _pick(self.characters, "first_token", "text")
+        return to_json(settings)
+
+
+def _pick(config: BaseModel, *names: str) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in names}

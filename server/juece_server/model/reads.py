@@ -1,10 +1,29 @@
 """A read: the tokens of one prompt, and what to take from the pass over them."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+T = TypeVar("T")
 Tokens: TypeAlias = tuple[int, ...]
+
+
+class Encoder(NamedTuple):
+    """A network that reads each prompt whole, so that no two share any work."""
+
+    classifies: bool  # it has a classifier on top
+
+
+# What an engine must run: an encoder, or a causal model with the tokens whose logits are read.
+Network: TypeAlias = Encoder | Sequence[int]
+
+
+class Whole(NamedTuple):
+    """What an encoder gives for a read without spans: its classifier's logits, or its pooled states."""
+
+    take: Literal["logits", "mean", "max", "first", "last"]
+    second: int = 0  # where the second text of a pair starts, if there is one
+    skip: int = 0  # the first tokens, which pooling leaves out
 
 
 class SpanLayout(NamedTuple):
@@ -28,14 +47,17 @@ class Read(NamedTuple):
     # after it is worth keeping.
     pieces: tuple[Tokens, ...]
     spans: SpanLayout | None = None  # None: take the letters' logits at the last position
+    whole: Whole | None = None  # for an encoder, which takes one piece
 
     @property
     def length(self) -> int:
         return sum(map(len, self.pieces))
 
 
-# What a read gives: the letters' logits, or its spans. None if a value was not finite.
+# What a read gives: its numbers, or its spans. None if a value was not finite.
 Output: TypeAlias = list[float] | list[Span] | None
+# A computation that yields the reads of one round, is sent their outputs, and returns its result.
+Task: TypeAlias = Generator[list[Read], list[Any], T]
 
 
 def common_length(one: Tokens, other: Tokens) -> int:
@@ -48,6 +70,8 @@ def common_length(one: Tokens, other: Tokens) -> int:
 
 def distinct_tokens(reads: Sequence[Read]) -> int:
     """The reads' tokens, counting a shared beginning once."""
+    if reads and reads[0].whole:
+        return sum(read.length for read in set(reads))
     total = sum(read.length for read in reads)
     for before, after in pairwise(sorted(read.pieces for read in reads)):
         for one, other in zip(before, after, strict=False):

@@ -15,52 +15,19 @@ LONG_TEXT = 2000  # characters
 
 
 class Tokenizer:
-    """A user's turn is `opening`, then `encode(lead + message + trail)`, then `closing`."""
-
-    def __init__(self, folder: Path, characters: Characters | None = None) -> None:
-        path = require(folder / "tokenizer.json")
+    def __init__(self, folder: Path) -> None:
+        self._path = path = require(folder / "tokenizer.json")
         try:
             self._inner = inner = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # the library raises nothing narrower
             raise LoadError(f"{path} is damaged: {error}") from error
         inner.no_truncation()
         inner.no_padding()
-        # Added tokens that are whitespace are ordinary text. All others, `<think>` too, are control tokens.
-        added = inner.get_added_tokens_decoder().items()
-        self.controls: dict[str, int] = {
-            token.content: number for number, token in added if token.content.strip()
-        }
-        self.opening, self.lead, self.trail, self.closing = self._split_frame(*chat_frame(folder))
-
-        inner.add_special_tokens([tokenizers.AddedToken(content, special=True) for content in self.controls])
-        inner.encode_special_tokens = True  # which means: encode them as text
-        # Some tokenizers put a space at the start of a text, so ours always follow this token.
-        self._guard = uuid.uuid4().hex
-        inner.add_tokens([tokenizers.AddedToken(self._guard, normalized=False)])
-        # A vocabulary may also hold a control token as an ordinary piece. It is then spelt out.
+        self.controls: dict[str, int] = {}
         self._spelt: dict[int, Tokens] = {}
-        unknown = getattr(inner.model, "unk_token", None)
-        self._spelt = {
-            number: tuple(token for char in content for token in self.encode(char))
-            for content, number in self.controls.items()
-            if content != unknown
-        }
-        if characters:
-            if listed := [char for char in characters.text if self.lists(char)]:
-                raise LoadError(f"decision_config.json adds the character {listed[0]}, but {path} has it")
-            inner.add_tokens([tokenizers.AddedToken(char, normalized=False) for char in characters.text])
-            for number, char in enumerate(characters.text, characters.first_token):
-                self._spelt[inner.encode(char, add_special_tokens=False).ids[0]] = (number,)
-
-    def lists(self, text: str) -> bool:
-        """Whether an entry of the vocabulary is written so. A byte-level one writes a byte as é or ·."""
-        return self._inner.token_to_id(text) is not None
 
     def encode(self, text: str) -> Tokens:
-        if len(text) < LONG_TEXT:
-            ids = self._inner.encode(self._guard + text, add_special_tokens=False).ids[1:]
-        else:  # lets other threads run meanwhile
-            ids = self._inner.encode_batch_fast([self._guard + text], add_special_tokens=False)[0].ids[1:]
+        ids = self._ids(text)
         if self._spelt.keys().isdisjoint(ids):
             return tuple(ids)
         return tuple(token for number in ids for token in self._spelt.get(number, (number,)))
@@ -74,11 +41,81 @@ class Tokenizer:
             size *= 2
         return False
 
+    def _ids(self, text: str) -> list[int]:
+        if len(text) < LONG_TEXT:
+            encoding = self._inner.encode(text, add_special_tokens=False)
+        else:  # lets other threads run meanwhile
+            (encoding,) = self._inner.encode_batch_fast([text], add_special_tokens=False)
+        ids: list[int] = encoding.ids
+        return ids
+
+    def _disarm(self, unknown: str | None) -> None:
+        """From now on the control tokens are text, but for the one that stands for unknown characters."""
+        specials = [tokenizers.AddedToken(content, special=True) for content in self.controls]
+        self._inner.add_special_tokens(specials)
+        self._inner.encode_special_tokens = True  # which means: encode them as text
+        # A vocabulary may also hold a control token as an ordinary piece. It is then spelt out.
+        self._spelt = {
+            number: tuple(token for char in content for token in self.encode(char))
+            for content, number in self.controls.items()
+            if content != unknown
+        }
+
+
+class PairTokenizer(Tokenizer):
+    """An encoder's. It reads `opening`, a text and `closing`; or two texts with `middle` between them."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        inner = self._inner
+        added = inner.get_added_tokens_decoder().items()
+        self.controls = {token.content: number for number, token in added if token.special}
+        pair = inner.encode("a", "a")
+        first, second = ([n for n, side in enumerate(pair.sequence_ids) if side == text] for text in (0, 1))
+        if not first or not second:
+            raise LoadError(f"{self._path} cannot encode a pair of texts")
+        self.opening, self.closing = tuple(pair.ids[: first[0]]), tuple(pair.ids[second[-1] + 1 :])
+        self.middle = tuple(pair.ids[first[-1] + 1 : second[0]])
+        self.has_types = any(pair.type_ids)
+        unknown = (content for content in self.controls if content.strip("<>[]").lower() == "unk")
+        self._disarm(next(unknown, None))  # a Unigram model does not say which it is
+
+
+class ChatTokenizer(Tokenizer):
+    """A user's turn is `opening`, then `encode(lead + message + trail)`, then `closing`."""
+
+    def __init__(self, folder: Path, characters: Characters | None = None) -> None:
+        super().__init__(folder)
+        inner = self._inner
+        # Added tokens that are whitespace are ordinary text. All others, `<think>` too, are control tokens.
+        added = inner.get_added_tokens_decoder().items()
+        self.controls = {token.content: number for number, token in added if token.content.strip()}
+        self.opening, self.lead, self.trail, self.closing = self._split_frame(*chat_frame(folder))
+        # Some tokenizers put a space at the start of a text, so ours always follow this token.
+        self._guard = uuid.uuid4().hex
+        inner.add_tokens([tokenizers.AddedToken(self._guard, normalized=False)])
+        self._disarm(getattr(inner.model, "unk_token", None))
+        if characters:
+            if listed := [char for char in characters.text if self.lists(char)]:
+                raise LoadError(
+                    f"decision_config.json adds the character {listed[0]}, but {self._path} has it"
+                )
+            inner.add_tokens([tokenizers.AddedToken(char, normalized=False) for char in characters.text])
+            for number, char in enumerate(characters.text, characters.first_token):
+                self._spelt[inner.encode(char, add_special_tokens=False).ids[0]] = (number,)
+
+    def lists(self, text: str) -> bool:
+        """Whether an entry of the vocabulary is written so. A byte-level one writes a byte as é or ·."""
+        return self._inner.token_to_id(text) is not None
+
     def letter(self, letter: str) -> int:
         number: int | None = self._inner.token_to_id(letter)
         if number is None:
             raise LoadError(f"the tokenizer has no token for the letter {letter}")
         return number
+
+    def _ids(self, text: str) -> list[int]:
+        return super()._ids(self._guard + text)[1:]
 
     def _split_frame(self, before: str, after: str) -> tuple[Tokens, str, str, Tokens]:
         """Cut at the control tokens nearest the message, since plain text can merge with it."""

@@ -36,7 +36,10 @@ class Draft:
         for node in reversed(path):
             if self.room <= 0 or len(self.parts) >= self._max_parts:
                 return False
-            if len(node.tokens) > self.room:
+            if node.whole:  # it cannot be cut, so a long one has a step to itself
+                if len(node.tokens) > self.room and self.parts:
+                    return False
+            elif len(node.tokens) > self.room:
                 self._add(node.split(self.room), job)
                 return False
             self._add(node, job)

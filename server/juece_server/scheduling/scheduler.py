@@ -123,8 +123,9 @@ class Scheduler:
         for node, state, _, ending in draft.parts:
             parent = state.parent.handle if state.parent else None
             keep, logits = node.state is state, bool(ending) and not node.hidden
+            start = node.end - state.tokens
             segments.append(
-                Segment(state.handle, parent, node.end - state.tokens, node.tokens, keep, logits, node.hidden)
+                Segment(state.handle, parent, start, node.tokens, keep, logits, node.hidden, node.whole)
             )
             readouts += [(state.handle, job.reads[number].spans) for job, number in ending]
             readers += ending

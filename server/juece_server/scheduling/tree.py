@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from juece_server.model.reads import Read, Tokens, common_length
+from juece_server.model.reads import Read, Tokens, Whole, common_length
 from juece_server.scheduling.job import Job
 
 
@@ -24,19 +24,26 @@ class Reader(NamedTuple):
 
 
 class Node:
-    """A run of tokens. A root has none, and no parent."""
+    """A run of tokens. A root has none, and no parent. An encoder's read is one node, just below a root."""
 
-    def __init__(self, parent: "Node | None", tokens: Tokens, hidden: bool) -> None:
-        self.parent, self.tokens, self.hidden = parent, tokens, hidden
+    def __init__(
+        self, parent: "Node | None", tokens: Tokens, hidden: bool, whole: Whole | None = None
+    ) -> None:
+        self.parent, self.tokens, self.hidden, self.whole = parent, tokens, hidden, whole
         self.end: int = (parent.end if parent else 0) + len(tokens)
-        self.children: dict[int, Node] = {}
+        self.children: dict[object, Node] = {}
         self.readers: list[Reader] = []  # the reads that end here and are not yet planned
         self.waiting = 0  # how many such reads there are here and below
         self.marked = False  # the head of a read ends here
         self.visits, self.visitor = 0, -1  # how many jobs have come this way, and the last one's number
         self.state: State | None = None
         if parent:
-            parent.children[tokens[0]] = self
+            parent.children[self.branch] = self
+
+    @property
+    def branch(self) -> object:
+        """Its key among its parent's children."""
+        return (self.tokens, self.whole) if self.whole else self.tokens[0]
 
     def upward(self) -> Iterator["Node"]:
         """This node and its ancestors, without the root."""
@@ -77,7 +84,7 @@ class Node:
                 child.parent, child.tokens = parent, node.tokens + child.tokens
                 parent.children[node.tokens[0]] = child
             elif not node.children:
-                del parent.children[node.tokens[0]]
+                del parent.children[node.branch]
             else:
                 return
             node.parent, node = None, parent
@@ -106,11 +113,14 @@ class PrefixTree:
             if number in job.outputs:
                 continue
             (head, *rest), hidden = read.pieces, read.spans is not None
-            if id(head) not in heads:
-                root = self.roots.get((job.scope, hidden)) or Root(self.roots, job.scope, hidden)
-                heads[id(head)] = _descend(root, head)
-            heads[id(head)].marked |= bool(rest)
-            end = _descend(heads[id(head)], tuple(chain.from_iterable(rest)))
+            root = self.roots.get((job.scope, hidden)) or Root(self.roots, job.scope, hidden)
+            if read.whole:
+                end = root.children.get((head, read.whole)) or Node(root, head, hidden, read.whole)
+            else:
+                if id(head) not in heads:
+                    heads[id(head)] = _descend(root, head)
+                heads[id(head)].marked |= bool(rest)
+                end = _descend(heads[id(head)], tuple(chain.from_iterable(rest)))
             end.readers.append(Reader(job, number))
             for node in end.upward():
                 node.waiting += 1

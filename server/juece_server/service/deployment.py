@@ -14,13 +14,14 @@ from juece_server import metrics
 from juece_server.engines.runner import Setup
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import loading
-from juece_server.model.prompt import Compiler
-from juece_server.model.reads import Read, distinct_tokens
+from juece_server.model.families import family_of
+from juece_server.model.family import Family
+from juece_server.model.limits import check_total
+from juece_server.model.reads import Read, Task, distinct_tokens
 from juece_server.scheduling.job import Job
 from juece_server.service.admission import Ticket
 from juece_server.tasks import TASKS
-from juece_server.tasks.limits import check_total, limits
-from juece_server.tasks.rounds import Task
+from juece_server.tasks.limits import limits
 from juece_server.threads import in_daemon_thread
 from juece_server.workers.placement import Opened, Placed, Placement, Settings
 from juece_server.workers.pool import Pool
@@ -29,21 +30,22 @@ INLINE_CHARACTERS = 8000  # larger requests are tokenised on a thread, so that t
 
 
 class Deployment:
-    def __init__(self, setup: Setup, compiler: Compiler, pool: Pool, digest: str) -> None:
-        self.setup, self.compiler, self.pool = setup, compiler, pool
+    def __init__(self, setup: Setup, family: Family, pool: Pool, digest: str) -> None:
+        self.setup, self.family, self.pool = setup, family, pool
         self._requests = 0
         self._idle = asyncio.Event()
-        described, tokenizer = pool.description, compiler.tokenizer
-        frame = tokenizer.opening, tokenizer.lead, tokenizer.trail, tokenizer.closing
+        described = pool.description
         self.info = Info(
             model=setup.checkpoint.name,
-            fingerprint=xxhash.xxh3_64_hexdigest(repr((digest, frame, described.precision)).encode()),
+            fingerprint=xxhash.xxh3_64_hexdigest(
+                repr((digest, family.identity, described.precision)).encode()
+            ),
             engine=described.engine,
             device=described.device,
             precision=described.precision,
             workers=len(pool.supervisors),
-            abilities=("decide", "tournament", *(("extract", "fill_slots") if compiler.extracts else ())),
-            limits=limits(compiler),
+            abilities=("decide", "tournament", *(("extract", "fill_slots") if family.extracts else ())),
+            limits=limits(family),
             notes=described.notes,
             version=version("juece"),
         )
@@ -52,11 +54,11 @@ class Deployment:
     async def load(cls, settings: Settings, place: Placement, on_change: Callable[[], None]) -> Self:
         with loading(settings.model):
             preparing = in_daemon_thread(_prepare, settings, place)
-            (setup, workers), compiler, digest = await asyncio.wrap_future(preparing)
+            (setup, workers), family, digest = await asyncio.wrap_future(preparing)
             pool = Pool(workers, setup.options.cache_bytes, settings.step_timeout, on_change)
             try:
                 await pool.start()
-                return cls(setup, compiler, pool, await asyncio.wrap_future(digest))
+                return cls(setup, family, pool, await asyncio.wrap_future(digest))
             except BaseException:
                 await pool.stop()
                 raise
@@ -75,7 +77,7 @@ class Deployment:
     ) -> Result:
         self._requests += 1
         try:
-            task = self._task(request)
+            task = self._task(request, scope)
             outputs, input_tokens, computed_tokens = None, 0, 0
             while True:
                 if characters > INLINE_CHARACTERS:
@@ -97,8 +99,8 @@ class Deployment:
         usage = Usage(input_tokens, min(computed_tokens, input_tokens))  # work redone is not theirs
         return replace(turn, usage=usage, model=self.info.model, fingerprint=self.info.fingerprint)
 
-    def _task(self, request: Any) -> Task[Result]:
-        return (yield from TASKS[type(request)](request, self.compiler))  # nothing runs until `_advance`
+    def _task(self, request: Any, scope: str) -> Task[Result]:
+        return (yield from TASKS[type(request)](request, self.family, scope))  # only once advanced
 
 
 def _advance(task: Task[Result], outputs: Any) -> Result | tuple[list[Read], int]:
@@ -113,8 +115,8 @@ def _advance(task: Task[Result], outputs: Any) -> Result | tuple[list[Read], int
     return reads, size
 
 
-def _prepare(settings: Settings, place: Placement) -> tuple[Placed, Compiler, Future[str]]:
+def _prepare(settings: Settings, place: Placement) -> tuple[Placed, Family, Future[str]]:
     checkpoint = open_checkpoint(settings.model, settings.adapter, settings.revision)
-    stamp, compiler = checkpoint.stamp(), Compiler(checkpoint)
+    stamp, family = checkpoint.stamp(), family_of(checkpoint)
     digest = in_daemon_thread(checkpoint.digest)
-    return place(Opened(checkpoint, stamp, compiler.letters, digest), settings), compiler, digest
+    return place(Opened(checkpoint, stamp, family.network, digest), settings), family, digest

@@ -8,14 +8,14 @@ from typing import Any
 
 from juece import requests
 from juece.results import Result
-from juece_server.model.prompt import Compiler
+from juece_server.model.family import Family
+from juece_server.model.reads import Task
 from juece_server.tasks.decide import decide
 from juece_server.tasks.extract import extract
-from juece_server.tasks.rounds import Task
 from juece_server.tasks.slots import fill_slots
 from juece_server.tasks.tournament import tournament
 
-TASKS: dict[type, Callable[[Any, Compiler], Task[Result]]] = {
+TASKS: dict[type, Callable[[Any, Family, str], Task[Result]]] = {
     requests.DecideRequest: decide,
     requests.TournamentRequest: tournament,
     requests.ExtractRequest: extract,

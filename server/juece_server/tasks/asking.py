@@ -3,42 +3,30 @@
 import math
 from collections.abc import Sequence
 
-from juece.errors import InternalError
 from juece.requests import Ask, Described
-from juece.values import quote
-from juece_server.model.prompt import Compiler
-from juece_server.tasks.limits import check_total
-from juece_server.tasks.rounds import Task
+from juece_server.model.family import Family
+from juece_server.model.reads import Task
 
 
 class Asker:
-    def __init__(self, compiler: Compiler, state: str, temperature: float | None = None) -> None:
-        self.max_options = compiler.config.max_options
-        self._prompts = compiler.decision(state)
-        self._temperature = temperature or compiler.config.temperature
-        self._option_tokens = 0
+    def __init__(self, family: Family, state: str, scope: str, temperature: float | None = None) -> None:
+        self.max_options = family.max_options
+        self.decision = family.decision(state, scope)
+        self._temperature = temperature or family.config.temperature
 
     def ask(self, ask: Ask, groups: Sequence[Described], recurs: bool = True) -> Task[list[dict[str, float]]]:
         """Ask the question once for each group of options, and return each group's probabilities.
 
         The groups recur if they are the same whatever the state.
         """
-        where = f"question {quote(ask.name)}"
-        reads = []
-        for options in groups:
-            reads.append(self._prompts.read(ask.instructions, options, where, recurs))
-            self._option_tokens += self._prompts.own_tokens(reads[-1])
-            check_total(self._option_tokens, final=False)
+        asking = self.decision.logits(ask, groups, recurs)
         if len(groups) == 1 and len(groups[0]) == 1:
+            next(asking, None)  # its limits hold, though nothing need be computed
             return [{groups[0][0][0]: 1.0}]
-        outputs = yield reads
-        self._option_tokens = 0  # later rounds are smaller, and must not fail what has been computed
-        if None in outputs:
-            raise InternalError(f"{where}: the model gave a value that is not finite")
+        outputs = yield from asking
         return [self._softmax(options, logits) for options, logits in zip(groups, outputs, strict=True)]
 
     def _softmax(self, options: Described, logits: list[float]) -> dict[str, float]:
-        logits = logits[: len(options)]
         highest = max(logits)
         weights = [math.exp((logit - highest) / self._temperature) for logit in logits]
         total = sum(weights)

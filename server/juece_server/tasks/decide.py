@@ -4,27 +4,28 @@ from typing import Any
 
 from juece.requests import GROUP_SIZE, KEEP, MAX_QUESTIONS, Ask, DecideRequest
 from juece.results import Answer, DecideResult
-from juece_server.model.prompt import Compiler
+from juece_server.model.family import Family
+from juece_server.model.reads import Task
 from juece_server.tasks.asking import Asker
 from juece_server.tasks.extract import by_start, check_extraction, find
 from juece_server.tasks.limits import MAX_ORDERS, check_names, check_question, check_range
-from juece_server.tasks.rounds import Task, together
+from juece_server.tasks.rounds import together
 from juece_server.tasks.tournament import play
 
 
-def decide(request: DecideRequest, compiler: Compiler) -> Task[DecideResult]:
+def decide(request: DecideRequest, family: Family, scope: str = "") -> Task[DecideResult]:
     names = [ask.name for ask in request.questions]
     check_names("questions", names, MAX_QUESTIONS)
     check_range("orders", request.orders, 1, MAX_ORDERS)
     check_range("threshold", request.threshold, 0, 1)
     for ask in request.questions:
-        check_question(ask, compiler)
+        check_question(ask, family)
     tasks: list[Task[Any]] = []
     if request.types:
-        check_extraction(request.types, compiler)
+        check_extraction(request.types, family)
         text = request.state if request.text is None else request.text
-        tasks.append(find(compiler, text, request.types, request.threshold))
-    asker = Asker(compiler, request.state)
+        tasks.append(find(family, text, request.types, request.threshold))
+    asker = Asker(family, request.state, scope)
     results: list[Any] = yield from together(
         [answer(asker, ask, request.orders) for ask in request.questions] + tasks
     )

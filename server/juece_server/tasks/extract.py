@@ -6,26 +6,28 @@ from itertools import accumulate, pairwise
 from juece.errors import FailedPreconditionError, InternalError
 from juece.requests import MAX_OPTIONS, Described, ExtractRequest
 from juece.results import Entity, ExtractResult
-from juece_server.model.prompt import UNIT, Compiler
-from juece_server.tasks.limits import check_names, check_range, check_total
-from juece_server.tasks.rounds import Task
+from juece_server.model.extraction import UNIT
+from juece_server.model.family import Family
+from juece_server.model.limits import check_total
+from juece_server.model.reads import Task
+from juece_server.tasks.limits import check_names, check_range
 from juece_server.tasks.windows import windows
 
 
-def extract(request: ExtractRequest, compiler: Compiler) -> Task[ExtractResult]:
+def extract(request: ExtractRequest, family: Family, scope: str = "") -> Task[ExtractResult]:
     check_range("threshold", request.threshold, 0, 1)
-    check_extraction(request.types, compiler)
-    found = yield from find(compiler, request.text, request.types, request.threshold)
+    check_extraction(request.types, family)
+    found = yield from find(family, request.text, request.types, request.threshold)
     return ExtractResult(by_start(found))
 
 
-def check_extraction(types: Described, compiler: Compiler) -> None:
+def check_extraction(types: Described, family: Family) -> None:
     check_names("types", [name for name, _ in types], MAX_OPTIONS)
-    require_head(compiler)
+    require_head(family)
 
 
-def require_head(compiler: Compiler) -> None:
-    if not compiler.extracts:
+def require_head(family: Family) -> None:
+    if not family.extracts:
         raise FailedPreconditionError(
             "this model has no span head, so it cannot extract. These have one: "
             "starter, quincyqiang/chinese-decision-unified-0.8b, -unified-2b and -unified-4b"
@@ -33,15 +35,15 @@ def require_head(compiler: Compiler) -> None:
 
 
 def find(
-    compiler: Compiler, text: str, types: Described, threshold: float, labels: tuple[str, ...] = ()
+    family: Family, text: str, types: Described, threshold: float, labels: tuple[str, ...] = ()
 ) -> Task[tuple[Entity, ...]]:
     """The entities, highest score first, labelled with their types' names unless `labels` gives others."""
-    assert compiler.config.extraction
-    prompts = compiler.extraction(types)
+    assert family.config.extraction
+    prompts = family.extraction(types)
     if not text:
         return ()
     cuts, reads, offsets, total = [], [], [], 0
-    for start, end in windows(text, compiler.config.extraction.head.max_span_units):
+    for start, end in windows(text, family.config.extraction.head.max_span_units):
         units = UNIT.findall(text[start:end])
         cuts.append((start, end))
         reads.append(prompts.read(units))

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 
 from juece import requests
-from juece.errors import InvalidArgumentError
+from juece.errors import FailedPreconditionError, InvalidArgumentError
 from juece.requests import MAX_OPTIONS, MAX_QUESTIONS
 from juece.results import Limits
 from juece.values import quote
-from juece_server.model.prompt import Compiler, too_long
+from juece_server.model.family import Family, place
+from juece_server.model.limits import MAX_REQUEST_TOKENS
 
 MAX_ORDERS = 26
-MAX_REQUEST_TOKENS = 262_144
 
 
-def limits(compiler: Compiler) -> Limits:
+def limits(family: Family) -> Limits:
     return Limits(
-        max_prompt_tokens=compiler.max_length,
+        max_prompt_tokens=family.max_length,
         max_questions=MAX_QUESTIONS,
         max_options=MAX_OPTIONS,
-        max_direct_options=compiler.config.max_options,
+        max_direct_options=family.max_options,
         max_request_tokens=MAX_REQUEST_TOKENS,
         max_message_bytes=requests.MAX_MESSAGE_BYTES,
         max_orders=MAX_ORDERS,
@@ -42,17 +42,15 @@ def check_names(
         raise InvalidArgumentError(f"{field} has {quote(twice)} more than once")
 
 
-def check_question(ask: requests.Ask, compiler: Compiler) -> None:
-    least, most = (1, MAX_OPTIONS) if ask.type == "choice" else (2, compiler.config.max_options)
+def check_question(ask: requests.Ask, family: Family) -> None:
+    if ask.type not in family.question_types:
+        answers = " and ".join(family.question_types)
+        raise FailedPreconditionError(
+            f"{place(ask)} is a {ask.type}, but this model answers only {answers} questions"
+        )
+    least, most = (1, MAX_OPTIONS) if ask.type == "choice" else (2, family.max_options)
     keys = [key for key, _ in ask.options]
-    check_names(f"question {quote(ask.name)}: criteria", keys, most, least, may_be_empty=True)
-
-
-def check_total(tokens: int, final: bool = True) -> None:
-    """Called with a running count too, so that a huge request is refused before all of it is tokenised."""
-    if tokens > MAX_REQUEST_TOKENS:
-        what = "the request, counting shared beginnings once,"
-        raise too_long(what, tokens if final else f"more than {tokens - 1:,}", MAX_REQUEST_TOKENS)
+    check_names(f"{place(ask)}: criteria", keys, most, least, may_be_empty=True)
 
 
 def characters(request: requests.Request) -> int:

@@ -1,13 +1,10 @@
 """Running tasks side by side."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
-from juece_server.model.reads import Read
-
-T = TypeVar("T")
-Task: TypeAlias = Generator[list[Read], list[Any], T]
+from juece_server.model.reads import T, Task
 
 
 def together(tasks: Sequence[Task[T]]) -> Task[list[T]]:

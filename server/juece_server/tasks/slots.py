@@ -2,16 +2,16 @@
 
 from juece.requests import MAX_OPTIONS, Ask, FillSlotsRequest
 from juece.results import FillSlotsResult, SlotSpan
-from juece.values import quote, show
-from juece_server.model.prompt import Compiler
+from juece.values import quote
+from juece_server.model.family import Family
+from juece_server.model.reads import Task
 from juece_server.tasks.asking import Asker
 from juece_server.tasks.decide import answer
 from juece_server.tasks.extract import find, require_head
 from juece_server.tasks.limits import check_names, check_range
-from juece_server.tasks.rounds import Task
 
 
-def fill_slots(request: FillSlotsRequest, compiler: Compiler) -> Task[FillSlotsResult]:
+def fill_slots(request: FillSlotsRequest, family: Family, scope: str = "") -> Task[FillSlotsResult]:
     check_range("threshold", request.threshold, 0, 1)
     check_names("schema: intents", [intent.name for intent in request.intents], MAX_OPTIONS)
     for intent in request.intents:
@@ -20,16 +20,16 @@ def fill_slots(request: FillSlotsRequest, compiler: Compiler) -> Task[FillSlotsR
             check_names(where, intent.keys, MAX_OPTIONS)
             for name, _ in intent.types:  # two slots may have the same name
                 check_names(where, [name], 1)
-            require_head(compiler)
+            require_head(family)
 
     options = tuple((intent.name, intent.description) for intent in request.intents)
-    asker = Asker(compiler, show({"用户话语": request.query}, "query"), temperature=1.0)
+    asker = Asker(family, family.utterance(request.query), scope, temperature=1.0)
     probabilities = (
         yield from answer(asker, Ask("intent", "choice", request.instructions, options))
     ).probabilities
     best = max(request.intents, key=lambda intent: (probabilities[intent.name], intent.name))
     found = (
-        (yield from find(compiler, request.query, best.types, request.threshold, best.keys))
+        (yield from find(family, request.query, best.types, request.threshold, best.keys))
         if best.keys
         else ()
     )

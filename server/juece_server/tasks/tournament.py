@@ -7,22 +7,22 @@ from juece.errors import InvalidArgumentError
 from juece.requests import Ask, TournamentRequest
 from juece.results import Answer, Group, Round, TournamentResult
 from juece.values import quote
-from juece_server.model.prompt import Compiler
+from juece_server.model.family import Family
+from juece_server.model.reads import Task
 from juece_server.tasks.asking import Asker
 from juece_server.tasks.limits import check_question, check_range
-from juece_server.tasks.rounds import Task
 
 
-def tournament(request: TournamentRequest, compiler: Compiler) -> Task[TournamentResult]:
+def tournament(request: TournamentRequest, family: Family, scope: str = "") -> Task[TournamentResult]:
     ask = request.question
     if ask.type != "choice":
         raise InvalidArgumentError(
             f"question {quote(ask.name)}: type must be choice in a tournament, not {ask.type}"
         )
-    check_question(ask, compiler)
-    check_range("group_size", request.group_size, 3, compiler.config.max_options)
+    check_question(ask, family)
+    check_range("group_size", request.group_size, 3, family.max_options)
     check_range("keep", request.keep, 1, request.group_size // 2)
-    return play(Asker(compiler, request.state), ask, request.group_size, request.keep, request.seed)
+    return play(Asker(family, request.state, scope), ask, request.group_size, request.keep, request.seed)
 
 
 def play(asker: Asker, ask: Ask, group_size: int, keep: int, seed: int) -> Task[TournamentResult]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from juece_server.model.prompt import UNIT
+from juece_server.model.extraction import UNIT
 
 WHOLE = 400  # characters that need no cutting
 SIZE = 300

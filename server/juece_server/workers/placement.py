@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from juece_server.engines.interface import EngineOptions
 from juece_server.engines.runner import Setup
 from juece_server.model.checkpoint import DEFAULT_MODEL, Checkpoint
+from juece_server.model.reads import Network
 from juece_server.workers import memory, resources
 from juece_server.workers.process import ProcessWorker
 from juece_server.workers.worker import ThreadWorker, Worker
@@ -39,13 +40,13 @@ class Opened(NamedTuple):
 
     checkpoint: Checkpoint
     stamp: list[tuple[int, int]]
-    letters: Sequence[int]
+    network: Network
     digest: Future[str]  # taken while local workers load
 
     def setup(self, settings: Settings, threads: int, usual_cache_mb: int = CACHE_MB) -> Setup:
         cache = (usual_cache_mb if settings.cache_mb is None else settings.cache_mb) << 20
         options = EngineOptions(settings.engine, settings.device, settings.precision, threads, cache)
-        return Setup(self.checkpoint, self.stamp, self.letters, options)
+        return Setup(self.checkpoint, self.stamp, self.network, options)
 
 
 # What the workers share, and for each of them the way to make it and its replacements.

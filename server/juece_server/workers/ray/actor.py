@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -18,6 +18,7 @@ from juece_server.engines.interface import EngineOptions
 from juece_server.engines.runner import Description, Order, Reply, Runner, Setup
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError, loading
+from juece_server.model.reads import Network
 from juece_server.workers import memory, resources
 from juece_server.workers.worker import WorkerLostError
 
@@ -34,7 +35,7 @@ class Recipe:
 
     source: tuple[str, str | None, str | None]  # the model, its adapter and its revision
     digest: str
-    letters: Sequence[int]
+    network: Network
     options: EngineOptions
     version: str = version("juece")
 
@@ -73,7 +74,7 @@ def _setup(recipe: Recipe, on_gpu: bool) -> Setup:
             "Copy the same ones to every node, or name a `revision`"
         )
     memory.check_memory(checkpoint, recipe.options, 1, on_gpu)
-    return Setup(checkpoint, stamp, recipe.letters, recipe.options)
+    return Setup(checkpoint, stamp, recipe.network, recipe.options)
 
 
 _Remote: Any = ray.remote(Actor)

@@ -31,7 +31,7 @@ class Cluster:
         setup = model.setup(settings, threads)
         adapter = _anywhere(settings.adapter) if settings.adapter else None
         source = _anywhere(settings.model), adapter, settings.revision
-        recipe = Recipe(source, model.digest.result(), setup.letters, setup.options)
+        recipe = Recipe(source, model.digest.result(), setup.network, setup.options)
         memory = sum(worker_memory(setup.checkpoint, setup.options, on_gpu))
         bundle = {"CPU": threads, "memory": memory, **({"GPU": 1} if on_gpu else {})}
         self._groups = self._groups or [placement_group([dict(bundle)]) for _ in range(count)]

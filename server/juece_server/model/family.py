@@ -1,0 +1,98 @@
+"""What every family of models provides. The families themselves are in `families/`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar, Protocol
+
+from juece.errors import FailedPreconditionError, InternalError
+from juece.questions import QuestionType
+from juece.requests import Ask, Described
+from juece.values import quote
+from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.limits import check_total, too_long
+from juece_server.model.reads import Network, Read, Task, Tokens
+from juece_server.model.tokenizer import LONG_TEXT, Tokenizer
+
+
+class Decision(ABC):
+    """The questions of one request on its state."""
+
+    _tokens = 0
+
+    @abstractmethod
+    def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
+        """A logit for each option of each group. The groups recur if they are the same whatever the state."""
+
+    def windows(self, ask: Ask) -> int:
+        """In how many parts the state is read."""
+        return 1
+
+    def own_tokens(self, read: Read) -> int:
+        """Those that the state's other reads do not share, but for a few."""
+        return read.length
+
+    def run(self, ask: Ask, reads: Iterable[Read]) -> Task[list[Any]]:
+        """One round. Make the reads lazily, so that too many are refused early."""
+        listed = []
+        for read in reads:
+            listed.append(read)
+            self._tokens += self.own_tokens(read)
+            check_total(self._tokens, final=False)
+        outputs = (yield listed) if listed else []
+        if listed:
+            self._tokens = 0  # later rounds are smaller, and must not fail what has been computed
+        if None in outputs:
+            raise InternalError(f"{place(ask)}: the model gave a value that is not finite")
+        return outputs
+
+
+class Extraction(Protocol):
+    """The reads that find one set of types."""
+
+    def read(self, units: Sequence[str]) -> Read: ...
+
+
+class Family(ABC):
+    """One way to put questions to a network. An instance serves one checkpoint, and reads no weights."""
+
+    version: ClassVar[str]  # the `prompt_version` that names it in decision_config.json
+    question_types: ClassVar[tuple[QuestionType, ...]] = ("noul", "choice", "score")
+    network: Network
+    identity: object  # its repr holds whatever decides an answer and is not in the checkpoint's digest
+    max_options: int  # more are played as a tournament
+
+    def __init__(self, checkpoint: Checkpoint, tokenizer: Tokenizer) -> None:
+        self.config, self.tokenizer = checkpoint.decision, tokenizer
+        self.max_length = checkpoint.max_length
+        self.extracts = checkpoint.head is not None
+        self._recent = lru_cache(2048)(tokenizer.encode)  # questions repeat from request to request
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        """Whether a folder that names no prompt version is of this family."""
+        return False
+
+    @abstractmethod
+    def decision(self, state: str, scope: str = "") -> Decision:
+        """What is remembered for one scope must not serve another, as the time saved would tell on it."""
+
+    def extraction(self, types: Described) -> Extraction:
+        raise FailedPreconditionError("this kind of model cannot extract")
+
+    def utterance(self, query: str) -> str:
+        """The state from which an intent is picked."""
+        return query
+
+    def encode(self, text: str, field: str, limit: int | None = None) -> Tokens:
+        if len(text) < LONG_TEXT:
+            return self._recent(text)
+        limit = limit or self.max_length
+        if self.tokenizer.exceeds(text, limit):
+            raise too_long(f"{field}, at about {len(text):,} characters,", f"more than {limit:,}", limit)
+        return self.tokenizer.encode(text)
+
+
+def place(ask: Ask) -> str:
+    """The question, as a message names it."""
+    return f"question {quote(ask.name)}"

@@ -1,0 +1,70 @@
+"""What the families share that read an answer from a causal model's logits for the options' letters."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+from string import ascii_uppercase
+from typing import ClassVar
+
+from juece.requests import Ask, Described
+from juece.values import show
+from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.family import Decision, Family, place
+from juece_server.model.limits import too_long
+from juece_server.model.reads import Read, Task, Tokens, common_length
+from juece_server.model.tokenizer import ChatTokenizer
+
+
+class LetterFamily(Family):
+    tokenizer: ChatTokenizer
+    shares_questions: ClassVar[bool] = False  # prompts begin with the question, not with the state
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        tokenizer = ChatTokenizer(checkpoint.folder, checkpoint.decision.characters)
+        super().__init__(checkpoint, tokenizer)
+        self.max_options = self.config.max_options
+        self.network = self.letters = [tokenizer.letter(letter) for letter in ascii_uppercase]
+        self.identity = tokenizer.opening, tokenizer.lead, tokenizer.trail, tokenizer.closing
+        self.unit = lru_cache(16384)(tokenizer.encode)
+
+    @abstractmethod
+    def decision(self, state: str, scope: str = "") -> "LetterDecision": ...
+
+    def utterance(self, query: str) -> str:
+        return show({"用户话语": query}, "query")
+
+    def section(self, text: str, next_heading: str, field: str) -> Tokens:
+        """The text's tokens when that heading follows, which can change how its last characters merge."""
+        return self.encode(text + next_heading, field)[: -len(self._recent(next_heading))]
+
+    def splits_at(self, *headings: str) -> bool:
+        """Nearly every tokenizer starts a new token at a heading, so sections can be encoded once each."""
+        first, second = headings
+        sections = ("a\n\n", f"{first}b?\n\n", f"{second}A")
+        apart = self.section(sections[0], first, "") + self.section(sections[1], second, "")
+        return apart + self._recent(sections[2]) == self._recent("".join(sections))
+
+
+class LetterDecision(Decision):
+    @abstractmethod
+    def read(self, instructions: str, options: Described, where: str, recurs: bool = True) -> Read: ...
+
+    def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
+        where = place(ask)
+        outputs = yield from self.run(
+            ask, (self.read(ask.instructions, one, where, recurs) for one in groups)
+        )
+        return [logits[: len(options)] for options, logits in zip(groups, outputs, strict=True)]
+
+
+def after(head: Tokens, whole: Tokens) -> Read:
+    """A prompt that shares as much of the head as its own tokens allow."""
+    shared = max(common_length(head, whole), 1)
+    return Read((head if shared == len(head) else whole[:shared], whole[shared:]))
+
+
+def checked(read: Read, state: int, family: Family, where: str) -> Read:
+    if read.length > family.max_length:
+        what = f"{where}: the prompt, with {state:,} tokens of state,"
+        raise too_long(what, read.length, family.max_length)
+    return read

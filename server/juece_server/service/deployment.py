@@ -43,7 +43,7 @@ class Deployment:
             engine=described.engine,
             device=described.device,
             precision=described.precision,
-            workers=len(pool.supervisors),
+            workers=len(pool),
             abilities=("decide", "tournament", *(("extract", "fill_slots") if family.extracts else ())),
             limits=limits(family),
             notes=described.notes,

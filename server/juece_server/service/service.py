@@ -121,9 +121,9 @@ class Service:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
         await self.deployment.pool.stop()
-        for supervisor in self.deployment.pool.supervisors:
-            for job in supervisor.scheduler.reset():
-                job.fail(UnavailableError("the server has stopped"))
+
+    def update_gauges(self) -> None:
+        self.deployment.pool.update_gauges()
 
     async def _run(
         self, request: Request, size: int, ticket: Ticket, caller: Caller, streamed: bool
@@ -160,6 +160,6 @@ class Service:
             return
         self.health_changed.set()
         # A worker cannot be replaced from files that have changed, as it would answer for another model.
-        setup, failing = self.deployment.setup, any(one.failing for one in self.deployment.pool.supervisors)
+        setup, failing = self.deployment.setup, self.deployment.pool.is_short_of_workers
         if failing and not self._reloading.locked() and setup.checkpoint.stamp() != setup.stamp:
             self.reload()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from juece.errors import UnavailableError
+from juece_server import metrics
 from juece_server.engines.runner import Description
 from juece_server.scheduling.job import Job, Lane
 from juece_server.workers.supervisor import Supervisor, check_alike
@@ -20,14 +21,14 @@ class Pool:
         step_timeout: float | None,
         on_change: Callable[[], None],
     ) -> None:
-        self.supervisors = [Supervisor(new, cache_bytes, step_timeout, self._move) for new in workers]
+        self._supervisors = [Supervisor(new, cache_bytes, step_timeout, self._move) for new in workers]
         self._on_change = on_change
 
     async def start(self) -> None:
-        starts = [asyncio.create_task(supervisor.start()) for supervisor in self.supervisors]
+        starts = [asyncio.create_task(supervisor.start()) for supervisor in self._supervisors]
         try:
             await asyncio.gather(*starts)
-            for supervisor in self.supervisors:
+            for supervisor in self._supervisors:
                 check_alike(supervisor.description, self.description)
         except BaseException:
             for start in starts:
@@ -37,23 +38,37 @@ class Pool:
             raise
 
     async def stop(self) -> None:
-        await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors))
+        await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors))
+
+    def __len__(self) -> int:
+        return len(self._supervisors)
 
     @property
     def description(self) -> Description:
-        return self.supervisors[0].description
+        return self._supervisors[0].description
 
     @property
     def is_down(self) -> bool:
-        return all(supervisor.failing for supervisor in self.supervisors)
+        return all(supervisor.failing for supervisor in self._supervisors)
+
+    @property
+    def is_short_of_workers(self) -> bool:
+        return any(supervisor.failing for supervisor in self._supervisors)
 
     @property
     def rate(self) -> float:
         """Tokens a second, lately; 0 until the first step."""
-        return sum(supervisor.scheduler.pace.rate for supervisor in self.supervisors)
+        return sum(supervisor.scheduler.pace.rate for supervisor in self._supervisors)
+
+    def update_gauges(self) -> None:
+        schedulers = [supervisor.scheduler for supervisor in self._supervisors]
+        metrics.WORKERS.set(sum(supervisor.ready for supervisor in self._supervisors))
+        metrics.CACHE_BYTES.set(sum(scheduler.cache.bytes for scheduler in schedulers))
+        for lane in Lane:
+            metrics.QUEUED_TOKENS.labels(lane).set(sum(scheduler.backlog[lane] for scheduler in schedulers))
 
     def submit(self, job: Job) -> None:
-        usable = [supervisor for supervisor in self.supervisors if not supervisor.failing]
+        usable = [supervisor for supervisor in self._supervisors if not supervisor.failing]
         # Each suspect waits for a replacement, so that one bad input cannot take down every worker.
         usable = [supervisor for supervisor in usable if supervisor.ready != bool(job.strikes)] or usable
         if not usable:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from juece.errors import InternalError, JueceError, ResourceExhaustedError
+from juece.errors import InternalError, JueceError, ResourceExhaustedError, UnavailableError
 from juece_server import metrics
 from juece_server.engines.runner import Description
 from juece_server.model.errors import LoadError
@@ -52,6 +52,8 @@ class Supervisor:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
+            for job in self.scheduler.reset():
+                job.fail(UnavailableError("the server has stopped"))
         await self._worker.stop()
 
     def add(self, job: Job) -> None:

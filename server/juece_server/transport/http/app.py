@@ -63,11 +63,7 @@ def _operations(service: Service, security: Security) -> list[Route]:
 
     async def scrape(request: Request) -> Response:
         security.scope(request.headers.get("authorization"))
-        supervisors = service.deployment.pool.supervisors
-        metrics.WORKERS.set(sum(supervisor.ready for supervisor in supervisors))
-        metrics.CACHE_BYTES.set(sum(supervisor.scheduler.cache.bytes for supervisor in supervisors))
-        for lane in service.gates:
-            metrics.QUEUED_TOKENS.labels(lane).set(sum(one.scheduler.backlog[lane] for one in supervisors))
+        service.update_gauges()
         return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
 
     return [Route("/healthz", health), Route("/metrics", scrape)]

@@ -12,8 +12,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from juece_server.engines.interface import EngineOptions
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.workers.memory import worker_memory
 from juece_train.network import Network
 from tests.engines.test_torch import (
     GOLDEN,
@@ -213,16 +215,37 @@ def test_code_in_a_model_folder_is_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("processor", "expected", "bytes_each"),
+    [
+        ("flags\t\t: fpu avx2 avx512f avx512_vnni", "float32", 4),
+        ("flags\t\t: fpu avx2 avx512f avx512_bf16 clzero", "bfloat16", 2),
+        ("Features\t: fp asimd sve svebf16 i8mm bf16 dgh", "bfloat16", 2),
+        ("Features\t: fp asimd asimddp", "float32", 4),
+    ],
+)
+def test_the_engine_and_the_memory_check_agree_on_auto(
+    tmp_path, monkeypatch, processor, expected, bytes_each
+):
+    (tmp_path / "cpuinfo").write_text(processor + "\n")
+    monkeypatch.setattr("juece_server.engines.precision.PROCESSOR", tmp_path / "cpuinfo")
+    parameters = save("llama", tmp_path / "model").num_parameters()
+    assert start(tmp_path / "model", "auto").precision == expected
+    assert (
+        worker_memory(open_checkpoint(tmp_path / "model"), EngineOptions(), False)[0]
+        == parameters * bytes_each
+    )
+
+
 def test_a_cpu_without_bfloat16_defaults_to_float32_and_needs_no_transformers():
     script = (
-        "import sys\n"
+        "import sys, pathlib\n"
+        "from juece_server.engines import precision\n"
         "from juece_server.engines.interface import EngineOptions, load_engine\n"
         "from juece_server.model.checkpoint import open_checkpoint\n"
+        "precision.PROCESSOR = pathlib.Path('/dev/null')\n"
         "engine = load_engine(open_checkpoint(sys.argv[1]), range(26), EngineOptions(device='cpu'))\n"
         "print(engine.precision, 'transformers' in sys.modules)"
     )
-    if torch.cpu.get_capabilities()["architecture"] != "x86_64":
-        pytest.skip("imitates an x86 CPU")
-    command = [sys.executable, "-c", script, GOLDEN / "tiny-unified"]
-    printed = subprocess.check_output(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, text=True)
+    printed = subprocess.check_output([sys.executable, "-c", script, GOLDEN / "tiny-unified"], text=True)
     assert printed.split() == ["float32", "False"]

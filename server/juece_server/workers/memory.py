@@ -8,6 +8,7 @@ import psutil
 from safetensors import safe_open
 
 from juece_server.engines.interface import EngineOptions
+from juece_server.engines.precision import resolve_precision
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 
@@ -58,10 +59,7 @@ def check_memory(checkpoint: Checkpoint, options: EngineOptions, workers: int, o
 def _weight_bytes(checkpoint: Checkpoint, precision: str) -> int:
     if checkpoint.is_gguf:
         return checkpoint.weights[0].stat().st_size
-    if precision == "auto":  # what the torch engine will choose; asking it would load torch into the front
-        processor = Path("/proc/cpuinfo")
-        precision = "bfloat16" if processor.exists() and "bf16" in processor.read_text() else "float32"
-    total = 0
+    precision, total = resolve_precision(precision), 0
     for path in checkpoint.weights:
         with safe_open(path, "numpy") as file:
             for name in file.keys():  # noqa: SIM118 (not a dict)

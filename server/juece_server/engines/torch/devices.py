@@ -2,9 +2,8 @@
 
 import torch
 
+from juece_server.engines.precision import resolve_precision
 from juece_server.model.errors import LoadError
-
-PRECISIONS = ("float32", "bfloat16", "int8")
 
 
 def choose_device(name: str) -> torch.device:
@@ -21,17 +20,6 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    if name == "auto":
-        return "bfloat16" if _has_bfloat16(device) else "float32"
-    if name not in PRECISIONS:
-        raise LoadError(f"unknown precision {name!r}: use auto, {', '.join(PRECISIONS)}")
-    return name
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    # oneDNN's answer honours ONEDNN_MAX_CPU_ISA, but counts emulation on older AVX-512 chips as support.
-    features = torch.cpu.get_capabilities()
-    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    return native and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return resolve_precision(
+        name, torch.cuda.get_device_capability(device) if device.type == "cuda" else None
+    )

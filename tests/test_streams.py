@@ -234,9 +234,11 @@ def test_closing_the_client_ends_its_streams(server, kind):
             list(items)
 
 
-def test_a_pipeline_closes_when_the_main_thread_ends(tmp_path, monkeypatch):
+@pytest.mark.parametrize("start", ["threading.Thread(target=outlive).start()", "pool.submit(outlive)"])
+def test_a_pipeline_closes_when_the_main_thread_ends(tmp_path, monkeypatch, start):
     program = f"""
-import itertools, threading, juece, juece_server
+import concurrent.futures, itertools, threading, juece, juece_server
+pool = concurrent.futures.ThreadPoolExecutor()
 pipeline = juece_server.Pipeline.from_pretrained({str(TINY)!r}, engine="tests.fake_engine")
 items = pipeline.decide_stream(itertools.repeat("x"), dict(q=juece.Noul("?")))
 next(items).unwrap()
@@ -248,7 +250,7 @@ def outlive():
     except juece.FailedPreconditionError as error:
         print("the main thread has ended" in error.message)
 
-threading.Thread(target=outlive).start()
+{start}
 """
     monkeypatch.setenv("FAKE_ENGINE", str(tmp_path))
     done = subprocess.run(

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -32,16 +31,14 @@ class Pipeline(Api):
 
     def __init__(self, settings: Settings) -> None:
         self._service = Service(settings, on_a_thread)
-        self._loop, ended = asyncio.new_event_loop(), asyncio.Event()
-        arguments = self._loop, self._service, ended
+        self._loop = asyncio.new_event_loop()
+        # Also for a pipeline that is dropped without being closed.
+        self._end = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
+        self._end.atexit = False
+        self._lock = threading.RLock()  # so that no work is handed to a loop that has just ended
+        arguments = self._loop, self._service, self._lock, self._end.detach
         self._thread = threading.Thread(target=_run, args=arguments, name="juece", daemon=True)
         self._thread.start()
-        # Also for a pipeline that is dropped without being closed.
-        self._end = weakref.finalize(self, self._loop.call_soon_threadsafe, ended.set)
-        self._lock = threading.RLock()  # so that no work is handed to a loop that has just ended
-        self._stop_loop = partial(_stop, self._lock, self._end, self._thread)
-        # Executors refuse work once the main thread ends, which is before `atexit`. Calls would then hang.
-        threading._register_atexit(self._stop_loop)  # type: ignore[attr-defined]
         try:
             self._wait(self._service.start())
         except BaseException:
@@ -68,9 +65,14 @@ class Pipeline(Api):
         return cls(Settings(*chosen, threads=threads, cache_mb=cache_mb, step_timeout=None))
 
     def close(self) -> None:
-        if self._end.alive:
+        with suppress(FailedPreconditionError):
             self._wait(self._service.stop())
             self._stop_loop()
+
+    def _stop_loop(self) -> None:
+        with self._lock:
+            self._end()
+        self._thread.join()
 
     def _call(self, call: Call[T]) -> T:
         try:
@@ -95,7 +97,7 @@ class Pipeline(Api):
 
     def _wait(self, work: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
         with self._lock:
-            if not self._end.alive:
+            if not (self._end.alive and threading.main_thread().is_alive()):
                 work.close()
                 raise FailedPreconditionError(_CLOSED)
             future = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -107,16 +109,19 @@ class Pipeline(Api):
             future.cancel()
 
 
-def _stop(lock: AbstractContextManager[bool], end: Callable[[], object], thread: threading.Thread) -> None:
-    with lock:
-        end()
-    thread.join()
-
-
-def _run(loop: asyncio.AbstractEventLoop, _service: Service, ended: asyncio.Event) -> None:
+def _run(
+    loop: asyncio.AbstractEventLoop,
+    _: Service,
+    lock: AbstractContextManager[bool],
+    shut: Callable[[], object],
+) -> None:
     """Holds the service until the runner has cancelled its tasks, so that no thread is left waiting."""
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.run(ended.wait())
+    with asyncio.Runner(loop_factory=lambda: loop):
+        loop.run_forever()
+        with lock:
+            shut()
+        loop.stop()
+        loop.run_forever()  # once more, to make tasks of the last calls
 
 
 async def _inputs(call: StreamCall[Any]) -> AsyncIterator[Input]:

@@ -42,7 +42,12 @@ class ThreadWorker:
     async def receive(self) -> Reply | None:
         order = await self._orders.get()
         try:
-            return await asyncio.wrap_future(self._thread.submit(lambda: self._runner.start(order)()))
+            step = self._thread.submit(lambda: self._runner.start(order)())
+        except RuntimeError:  # executors refuse work once the main thread ends, so no successor could run
+            asyncio.get_running_loop().stop()
+            raise asyncio.CancelledError from None
+        try:
+            return await asyncio.wrap_future(step)
         except Exception as error:
             raise WorkerLostError(f"failed with {error!r}") from error
 

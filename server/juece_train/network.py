@@ -25,7 +25,7 @@ from juece_train.base import base_of
 from juece_train.examples import Bundle, Decision, Example, Marks
 from juece_train.head import Candidates, SpanHead
 from juece_train.losses import Letters
-from juece_train.packing import GatedDelta, Pack, attention
+from juece_train.packing import Pack, attention, gated_delta
 
 transformers.AttentionInterface.register("juece", attention)
 
@@ -59,7 +59,7 @@ class Network(nn.Module):
         self._letters = model.lm_head.weight.detach()[list(letters)].float()
         for layer in model.model.layers:
             if hasattr(layer, "linear_attn"):
-                layer.linear_attn.__class__ = GatedDelta
+                layer.linear_attn.forward = partial(gated_delta, layer.linear_attn)
         adapter = Adapter(base.adapter)
         self.lora: Any = _adapted(model, adapter, rank)
         settings = self.lora.peft_config["default"]

@@ -19,13 +19,12 @@ from juece.evaluation import metrics
 from juece.evaluation.predict import predict
 from juece.evaluation.records import Record, stratified_sample
 from juece.evaluation.runs import Decision
-from juece.files import write
+from juece.files import replacing, require_new, write
 from juece_server import Pipeline
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint, read_json
 from juece_server.model.families import family_of
 from juece_train.base import base_of
 from juece_train.corpus import Part
-from juece_train.folders import publishing, require_new
 from juece_train.run import Run
 
 LOWEST, HIGHEST = 0.05, 20.0
@@ -77,7 +76,7 @@ def calibrate_model(
     settings |= {"temperature": after, "prompt_version": family_of(checkpoint).version}
     content = json.dumps(settings, ensure_ascii=False, indent=2)
     if output:
-        with publishing(output.resolve()) as draft:
+        with replacing(output.resolve(), folder=True) as draft:
             _copy(checkpoint, own, draft)
             write(draft / file.name, content)
     else:

@@ -13,6 +13,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from juece.files import replacing, require_new
 from juece_server.engines.torch.adapter import Adapter, plain_name
 from juece_server.engines.torch.shape import Shape
 from juece_server.model.checkpoint import HEAD_FILE, Checkpoint, open_checkpoint, read_json
@@ -21,7 +22,6 @@ from juece_server.model.families import family_of
 from juece_server.model.span_head import load_head
 from juece_train.agreement import check_agreement
 from juece_train.base import base_of, licence_of, supported_shape
-from juece_train.folders import publishing, require_new
 from juece_train.gguf_file import write_gguf
 from juece_train.run import Progress, Run
 
@@ -40,7 +40,7 @@ def export_model(
     if source.decision.characters:
         shape = replace(shape, vocabulary=source.decision.characters.end)
     licence, terms = licence_of(source)
-    with publishing(output) as draft:
+    with replacing(output, folder=True) as draft:
         for path in [*(source.folder / name for name in _COPIED), *terms]:
             if path.exists():
                 shutil.copyfile(path, draft / path.name)

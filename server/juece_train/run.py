@@ -13,9 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from juece.errors import InvalidArgumentError
 from juece.evaluation.records import Record
-from juece.files import replacing
+from juece.files import recover, replacing
 from juece_train.corpus import Corpus, digest, write_corpus
-from juece_train.folders import publishing, recover
 from juece_train.settings import Settings
 
 
@@ -98,7 +97,7 @@ class Run:
         if any(path != self._data or not begun for path in self.folder.iterdir()):
             advice = "a run; add `resume`, or" if begun else "other files;"
             raise InvalidArgumentError(f"{self.folder} holds {advice} name a new folder")
-        with publishing(self._data) as draft:
+        with replacing(self._data, folder=True) as draft:
             written = write_corpus(draft, records, settings.hold_out, settings.seed)
             settings.check_sources(Corpus(draft).sources)
             manifest = Manifest(settings=settings, base=base, records=written)
@@ -133,7 +132,7 @@ class Run:
     def _check(self, settings: Settings, base: str, records: str) -> None:
         earlier = self.manifest()
         changes = [
-            f"--{name.replace('_', '-')} was {old}, not {getattr(settings, name)}"
+            f"`{name}` was {old}, not {getattr(settings, name)}"
             for name, old in earlier.settings
             if name not in ("base", "revision", "glossary") and old != getattr(settings, name)
         ]

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from juece.errors import InternalError, InvalidArgumentError
 from juece.evaluation.records import Record
+from juece.files import replacing
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint
@@ -23,7 +24,6 @@ from juece_train.base import supported_shape
 from juece_train.corpus import Part
 from juece_train.design import design
 from juece_train.examples import Bundle
-from juece_train.folders import publishing
 from juece_train.losses import span_loss
 from juece_train.network import Network, Readout
 from juece_train.run import Progress, Run
@@ -202,7 +202,7 @@ class Trainer:
             config = config.model_copy(update={"extraction": config.extraction.model_copy(update=fitted)})
         if not self._accelerator.is_main_process:
             return
-        with publishing(self._run.folder / name) as draft:
+        with replacing(self._run.folder / name, folder=True) as draft:
             self._network.save(draft, config)
             (draft / "progress.json").write_text(progress.model_dump_json(), "utf-8")
             if name == "last":

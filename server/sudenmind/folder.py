@@ -43,19 +43,3 @@ def reading(path: Path) -> Iterator[None]:
         raise DialogueError(
             f"{path} is damaged, or does not fit the settings and tokenizer beside it: {error!s:.300}"
         ) from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only once it is whole."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        partial.touch()
-        mode = partial.stat().st_mode
-        yield partial
-        partial.chmod(mode)  # safetensors would leave it unreadable to a server's user
-        partial.replace(path)
-    except safetensors.SafetensorError as error:
-        raise DialogueError(f"{path} cannot be written: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)

@@ -17,11 +17,12 @@ from accelerate import Accelerator
 from torch import Tensor
 from tqdm import tqdm
 
+from juece.files import recover, replacing, write
 from sudenmind.chatml import Dialogue
 from sudenmind.config import Config, Training, read_config
 from sudenmind.errors import DialogueError
 from sudenmind.examples import Batch, Examples
-from sudenmind.folder import CONFIG, METRICS, STATE, WEIGHTS, reading, replacing
+from sudenmind.folder import CONFIG, METRICS, STATE, WEIGHTS, reading
 from sudenmind.model import Routing, SudenMind
 from sudenmind.tokenizer import PAD, Tokenizer, load_tokenizer, train_tokenizer
 
@@ -116,8 +117,9 @@ class Trainer:
         folder.mkdir(parents=True, exist_ok=True)
         if not resuming:
             tokenizer.save(folder)
-        with replacing(folder / CONFIG) as file:
-            file.write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        for name in CONFIG, STATE, WEIGHTS, METRICS:
+            recover(folder / name)
+        write(folder / CONFIG, config.model_dump_json(indent=2) + "\n")
 
     def run(self) -> Evaluation:
         """Train to the last step, or until patience runs out. Returns the evaluation of the kept weights."""
@@ -196,8 +198,7 @@ class Trainer:
         if not self.progress.since_best:
             with replacing(self.folder / WEIGHTS) as file:
                 safetensors.torch.save_file(self.model.state_dict(), file)
-        with replacing(self.folder / METRICS) as file:
-            file.write_text(json.dumps(self.progress.model_dump(mode="json")["evaluations"]) + "\n")
+        write(self.folder / METRICS, json.dumps(self.progress.model_dump(mode="json")["evaluations"]) + "\n")
 
     def _restore(self) -> None:
         with reading(self.folder / STATE), safetensors.safe_open(self.folder / STATE, "pt") as file:

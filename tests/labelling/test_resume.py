@@ -40,7 +40,7 @@ def test_a_run_killed_at_random_points_gives_the_same_file(desk, stub, output):
         (desk / f"{output}.juece").exists,
         lambda: len(stub.asked) > 500,
         lambda: len(set(stub.asked)) > 2500,
-        lambda: any(desk.folder.glob(".juece-*")),
+        lambda: any(desk.folder.glob(".*.juece-*")),
         (desk / output).exists,
     ]
     for reached in stages:

@@ -11,10 +11,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from juece import Choice
+from juece import Choice, JueceError
 from juece.evaluation import metrics
 from juece.evaluation.predict import predict
 from juece.evaluation.records import read_records
+from juece.files import recover, replacing
 from juece.task_file import load_task
 from juece_server import Pipeline
 from juece_server.engines.torch import cpu
@@ -25,7 +26,6 @@ from juece_server.model.families import family_of
 from juece_server.model.span_head import load_head
 from juece_train import exporting
 from juece_train.corpus import Part
-from juece_train.folders import publishing, recover
 from juece_train.run import Run
 from tests.servers import JUECE, TINY, TINY_GGUF, Server, until
 from tests.training.conftest import QUICK, juece, rows, write
@@ -200,9 +200,9 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, records, options, named
 
 def test_a_folder_is_whole_after_any_failure(tmp_path):
     folder = tmp_path / "best"
-    with publishing(folder) as draft:
+    with replacing(folder, folder=True) as draft:
         (draft / "a").write_text("whole")
-    with pytest.raises(OSError, match="full"), publishing(folder) as draft:
+    with pytest.raises(JueceError, match="full"), replacing(folder, folder=True) as draft:
         (draft / "b").touch()
         raise OSError("the disk is full")
     folder.rename(tmp_path / ".best.juece-old")  # as a kill between the two renames leaves it

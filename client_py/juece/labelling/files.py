@@ -1,11 +1,9 @@
-"""Notice a file that changes, and put one in place without replacing another."""
+"""Notice a file that changes, or that is in the way."""
 
 import hashlib
-import os
 from pathlib import Path
 
 from juece.errors import FailedPreconditionError
-from juece.files import sync
 
 
 def digest(path: Path) -> str:
@@ -27,16 +25,6 @@ class Watched:
     def _stamp(self) -> tuple[int, ...]:
         status = self.path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def publish(draft: Path, output: Path) -> None:
-    sync(draft)
-    try:
-        os.link(draft, output)  # unlike a rename, this fails if the name is taken
-    except OSError:
-        if os.path.lexists(output):
-            raise in_the_way(output) from None
-        draft.rename(output)  # the file system has no hard links
 
 
 def in_the_way(output: Path) -> FailedPreconditionError:

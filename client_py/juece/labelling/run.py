@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import secrets
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,9 +13,10 @@ from tqdm import tqdm
 
 from juece.client import Client
 from juece.errors import FailedPreconditionError, InvalidArgumentError
+from juece.files import recover, replacing
 from juece.labelling.asking import Asker
 from juece.labelling.columns import Columns
-from juece.labelling.files import Watched, digest, in_the_way, publish
+from juece.labelling.files import Watched, digest, in_the_way
 from juece.labelling.routes import Routes
 from juece.labelling.state import State
 from juece.labelling.summary import Summary
@@ -80,7 +79,7 @@ class Run:
     def finish(self) -> Summary:
         job = self._job
         with closing(State(job.state)) as state:
-            self._remove_scratch(state)
+            recover(job.output)
             exists = os.path.lexists(job.output)
             if exists and not (job.output.is_file() and digest(job.output) == state.get("output")):
                 raise in_the_way(job.output)
@@ -126,7 +125,6 @@ class Run:
         state.add(texts())
         self._check_files()
         state.put(**self._identity(), model=self._info.model, columns=list(self._columns.types))
-        state.put(scratch=secrets.token_hex(8))
         state.commit()
 
     def _ask(self, state: State) -> None:
@@ -157,18 +155,13 @@ class Run:
             bar.update()
             return cells
 
-        draft = self._scratch(state) / self._job.output.name
-        draft.parent.mkdir()
-        try:
+        with replacing(self._job.output, overwrite=False) as draft:
             with bar:
                 self._writer.write(draft, answer)
             self._check_files()
             summary.guarded = self._writer.guarded
             state.put(output=digest(draft), summary=asdict(summary))  # first, so that a rerun knows the file
             state.commit()
-            publish(draft, self._job.output)
-        finally:
-            self._remove_scratch(state)
 
     def _text(self, row: Row) -> str | InvalidArgumentError:
         return InvalidArgumentError(row.error) if row.error else self._task.text(row.cells, self._sources)
@@ -176,13 +169,6 @@ class Run:
     def _check_files(self) -> None:
         for file in self._watched:
             file.check()
-
-    def _scratch(self, state: State) -> Path:
-        return self._job.output.with_name(f".juece-{state.get('scratch')}")
-
-    def _remove_scratch(self, state: State) -> None:
-        if state.get("scratch"):
-            shutil.rmtree(self._scratch(state), ignore_errors=True)
 
 
 def _progress(title: str, unit: str, **options: Any) -> "tqdm[Any]":

@@ -18,6 +18,9 @@ from unittest.mock import MagicMock, patch
 import pytest
 import torch
 
+from juece_server.engines.torch.adapter import Adapter
+from juece_server.engines.torch.cuda.layout import padded
+from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.model import Model
 from juece_server.engines.torch.shape import AttentionShape, DeltaShape, Shape
 from juece_server.engines.torch.store import Store
@@ -54,16 +57,14 @@ def compile_pass(name, precision):
         kernel = launch(function, *arguments, **options | {"warmup": True})
         compiled[kernel.hash] = kernel
 
-    kernels = CudaKernels(SHAPES[name], torch.device("meta"), precision, 1)
-    weights = MagicMock(
-        read=lambda _, *size: torch.empty(size, device="meta"), adapt=lambda _, weight: weight, adapter=None
-    )
+    kernels = CudaKernels(Kernels(SHAPES[name], torch.device("meta"), precision, 1), 16384)
+    weights = MagicMock(read=lambda _, *size: torch.empty(size, device="meta"), adapter=Adapter(None))
     model = Model(weights, kernels, Store(kernels.shape, kernels, 1 << 30, 16384), range(26))
-    layout = kernels.layout()
+    layout = kernels.layout
     with patch.object(triton.JITFunction, "run", compile_only):
         for bucket in layout.buckets:
             buffer = torch.from_numpy(layout.blank(bucket, 1)).to("meta")
-            kernels.padded_pass(model.forward, layout.tables(buffer, bucket))
+            model.forward(padded(layout.tables(buffer, bucket)))
 
     for kernel in compiled.values():
         with tempfile.NamedTemporaryFile() as file:

@@ -131,7 +131,7 @@ def test_random_forests(checkpoint, precision):
 def test_every_bucket(checkpoint, precision):
     engine = tuned(checkpoint, precision)
     assert list(engine.notes) == []
-    buckets = engine.kernels.layout().buckets
+    buckets = engine.kernels.layout.buckets
     plans = itertools.chain(
         *(forests(rows, [rows - 5], rows // 32) for rows in buckets), forests(0, [999] * 4, 128)
     )

@@ -1,10 +1,12 @@
 """The tuned path for NVIDIA GPUs: Triton kernels in CUDA graphs, used only if they pass a check."""
 
+import gc
 import os
 from collections.abc import Sequence
 
 import torch
 
+from juece_server.engines.interface import Floats
 from juece_server.engines.torch.cuda.check import compare, probe
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors
@@ -17,42 +19,41 @@ SWITCH = "JUECE_CUDA_PORTABLE"
 
 def load(checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budget: int) -> PackedEngine:
     """An engine on the tuned path, or else on the portable one with a note that says why."""
-    if os.environ.get(SWITCH) == "1":
-        return _noted(PackedEngine(checkpoint, letters, portable, budget), f"{SWITCH} is 1")
-    try:
-        from juece_server.engines.torch.cuda.kernels import CudaKernels
-    except Exception as error:  # Triton is missing, or does not suit this machine
-        return _noted(PackedEngine(checkpoint, letters, portable, budget), _describe(error))
-
-    kernels = CudaKernels(portable.shape, portable.device, portable.precision, portable.threads)
-    engine = PackedEngine(checkpoint, letters, kernels, budget)
-    try:
-        kernels.graphs = kernels.record(engine.model.forward, checkpoint.max_length)
-        tuned = probe(engine)  # first, or the portable path's states would hide any that are not written
-        with kernels.portable():
-            compare(tuned, probe(engine), kernels.dtype)
-        return engine
-    except Exception as error:
-        kernels.graphs, reason = None, _describe(error)
-
+    reason = f"{SWITCH} is 1"
+    if os.environ.get(SWITCH) != "1":
+        expected = probe(PackedEngine(checkpoint, letters, portable, 0))
+        try:
+            return _tuned(checkpoint, letters, portable, budget, expected)
+        except Exception as error:  # Triton may be missing, or not suit this machine
+            reason = _describe(error)
     try:
         with memory_errors():
-            torch.cuda.empty_cache()
-            probe(engine)
+            _release()
+            engine = PackedEngine(checkpoint, letters, portable, budget)
     except RuntimeError as error:  # after some faults, CUDA refuses all further work from the process
         raise LoadError(
             f"the tuned CUDA path failed ({reason}), and then the portable one ({_describe(error)}); "
             f"set {SWITCH}=1 to start without the tuned one"
         ) from error
-    return _noted(engine, reason)
-
-
-def _noted(engine: PackedEngine, reason: str) -> PackedEngine:
-    engine.notes = [
-        *engine.notes,
-        f"The tuned CUDA path is off, and the slower portable one serves: {reason}",
-    ]
+    portable.notes.append(f"The tuned CUDA path is off, and the slower portable one serves: {reason}")
     return engine
+
+
+def _tuned(
+    checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budget: int, expected: list[Floats]
+) -> PackedEngine:
+    from juece_server.engines.torch.cuda.kernels import CudaKernels
+
+    _release()
+    engine = PackedEngine(checkpoint, letters, CudaKernels(portable, checkpoint.max_length), budget)
+    compare(probe(engine), expected, portable.dtype)
+    return engine
+
+
+def _release() -> None:
+    """Give back the memory of an engine that has been dropped."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _describe(error: BaseException) -> str:

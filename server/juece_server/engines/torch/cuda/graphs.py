@@ -7,7 +7,8 @@ from torch import Tensor
 
 from juece_server.engines.interface import Floats
 from juece_server.engines.torch.batch import Batch
-from juece_server.engines.torch.cuda.layout import Layout, Tables
+from juece_server.engines.torch.cuda.layout import Layout, padded
+from juece_server.engines.torch.kernels import Forward
 
 
 class Graphs:
@@ -17,17 +18,14 @@ class Graphs:
     stream in that order, and torch reuses pinned memory only when the copies that touch it are done.
     """
 
-    def __init__(
-        self,
-        forward: Callable[[Tables], tuple[Tensor, Tensor]],
-        layout: Layout,
-        most_context: int,
-        device: torch.device,
-    ) -> None:
+    def __init__(self, layout: Layout, most_context: int, device: torch.device) -> None:
         self._layout = layout
         size = layout.size(layout.buckets[-1], most_context)
         self._buffer = torch.zeros(size, dtype=torch.int64, device=device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor, Tensor]] = {}
+
+    def _record(self, forward: Forward) -> None:
+        layout = self._layout
         with torch.cuda.device_of(self._buffer), torch.inference_mode():
             pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
             torch.cuda.synchronize()
@@ -36,14 +34,17 @@ class Graphs:
                     blank = torch.from_numpy(layout.blank(bucket))
                     self._buffer[: len(blank)].copy_(blank)
                     tables = layout.tables(self._buffer, bucket)
-                    forward(tables)  # Triton and cuBLAS cannot set themselves up while a graph records
+                    forward(padded(tables))  # Triton and cuBLAS cannot set themselves up in a recording
                     graph = torch.cuda.CUDAGraph()
                     with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                        logits, hidden = forward(tables)
+                        logits, hidden = forward(padded(tables))
                     self._graphs[bucket] = graph, tables.reads, logits, hidden
             torch.cuda.synchronize()
 
-    def run(self, batch: Batch) -> Callable[[], tuple[Floats, Floats]]:
+    def run(self, forward: Forward, batch: Batch) -> Callable[[], tuple[Floats, Floats]]:
+        """The first call, which warms the engine up, records every bucket."""
+        if not self._graphs:
+            self._record(forward)
         bucket, packed = self._layout.pack(batch)
         graph, reads, logits, hidden = self._graphs[bucket]
         reads = reads[: len(batch.reads)]

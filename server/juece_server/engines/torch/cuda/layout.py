@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sized
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,19 @@ class Tables(NamedTuple):
     visits: Tensor  # [spans, fields], lane by lane, parents first
     lanes: Tensor  # [LANES, 2]: where each lane's visits start and end
     context: Tensor  # the rest of the buffer, so that only the used part is copied
+
+
+@dataclass(frozen=True)
+class Padded(Batch):
+    """Every row counts as read, so that no size depends on the plan. Unused rows hold anything."""
+
+    tables: Tables
+
+
+def padded(tables: Tables) -> Padded:
+    reads = torch.arange(len(tables.tokens), device=tables.tokens.device)
+    rows = tables.tokens, tables.positions, tables.slots
+    return Padded([], tables.visits[:0], *rows, tables.context, reads, wants_hidden=True, tables=tables)
 
 
 class Layout:

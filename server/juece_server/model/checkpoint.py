@@ -126,9 +126,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+def read_optional(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
 def _decision_config(path: Path) -> DecisionConfig:
     try:
-        return DecisionConfig.model_validate(read_json(path) if path.exists() else {})
+        return DecisionConfig.model_validate(read_optional(path))
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise LoadError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error

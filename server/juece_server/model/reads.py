@@ -24,6 +24,7 @@ class Whole(NamedTuple):
     take: Literal["logits", "mean", "max", "first", "last"]
     second: int = 0  # where the second text of a pair starts, if there is one
     skip: int = 0  # the first tokens, which pooling leaves out
+    layers: int | None = None  # take the states after this many layers, not after all
 
 
 class SpanLayout(NamedTuple):

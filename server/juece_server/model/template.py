@@ -9,7 +9,7 @@ from typing import NoReturn
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from juece_server.model.checkpoint import read_json, require
+from juece_server.model.checkpoint import read_optional, require
 from juece_server.model.errors import LoadError
 
 _MESSAGE = "juece0message0juece"
@@ -19,8 +19,7 @@ _TODAY = date(2026, 1, 1)
 
 def chat_frame(folder: Path) -> tuple[str, str]:
     """What the template puts before and after a lone user message, with thinking off."""
-    settings_file, template_file = folder / "tokenizer_config.json", folder / "chat_template.jinja"
-    settings = read_json(settings_file) if settings_file.exists() else {}
+    settings, template_file = read_optional(folder / "tokenizer_config.json"), folder / "chat_template.jinja"
     template = settings.get("chat_template")
     if template_file.exists() or not template:
         template = require(template_file).read_text("utf-8", "replace")

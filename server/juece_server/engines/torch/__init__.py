@@ -1,6 +1,7 @@
 """The torch engine: a packed forward pass for the architectures that it knows, transformers for the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from safetensors import SafetensorError
@@ -13,22 +14,52 @@ from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.shape import Unsupported, read_shape
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.reads import Encoder
 
 
 def load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions) -> Engine:
+    with _loading(checkpoint, options) as (device, precision):
+        return _load_causal(checkpoint, letters, device, precision, options)
+
+
+def load_encoder(checkpoint: Checkpoint, encoder: Encoder, options: EngineOptions) -> Engine:
+    from juece_server.engines.torch.encoder import EncoderEngine  # transformers takes seconds to import
+
+    with _loading(checkpoint, options) as (device, precision):
+        tuned = False
+        if device.type == "cpu":
+            from juece_server.engines.torch import cpu
+
+            missing = cpu.machine_obstacle(precision)
+            if missing and precision == "int8":
+                raise LoadError(f"int8 needs {missing}; leave `precision` out")
+            tuned = not missing and (precision != "bfloat16" or cpu.OWN_BFLOAT16)
+        return EncoderEngine(checkpoint, encoder, device, precision, options.threads if tuned else None)
+
+
+@contextmanager
+def _loading(checkpoint: Checkpoint, options: EngineOptions) -> Iterator[tuple[torch.device, str]]:
     torch.set_num_threads(options.threads)
+    device = choose_device(options.device)
+    precision = choose_precision(options.precision, device)
+    if device.type == "cuda" and precision == "int8":
+        raise LoadError("int8 runs only on a CPU; use bfloat16 on a GPU")
     try:
         with memory_errors():
-            return _load(checkpoint, letters, options)
+            yield device, precision
     except MemoryError as error:
         raise LoadError(f"{checkpoint.name} and its cache do not fit in memory: {error}") from error
     except (OSError, SafetensorError) as error:
         raise LoadError(f"{checkpoint.folder} cannot be read: {error}") from error
 
 
-def _load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions) -> Engine:
-    device = choose_device(options.device)
-    precision = choose_precision(options.precision, device)
+def _load_causal(
+    checkpoint: Checkpoint,
+    letters: Sequence[int],
+    device: torch.device,
+    precision: str,
+    options: EngineOptions,
+) -> Engine:
     try:
         shape = read_shape(checkpoint)
     except Unsupported as reason:
@@ -40,8 +71,6 @@ def _load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions
 
     portable = Kernels(shape, device, precision, options.threads)
     if device.type == "cuda":
-        if precision == "int8":
-            raise LoadError("int8 runs only on a CPU; use bfloat16 on a GPU")
         from juece_server.engines.torch import cuda
 
         return cuda.load(checkpoint, letters, portable, options.cache_bytes)

@@ -12,10 +12,9 @@ from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
 from juece_server.engines.interface import Capacity, Outputs, Plan, Segment
-from juece_server.engines.torch.adapter import Adapter
 from juece_server.engines.torch.memory import memory_errors
+from juece_server.engines.torch.pretrained import adapt, load_pretrained
 from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.errors import LoadError
 
 
 class _State(NamedTuple):
@@ -153,40 +152,8 @@ def _bytes(value: object) -> int:
 
 
 def load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Any:
-    transformers.logging.disable_progress_bar()
-    try:
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            checkpoint.folder,
-            dtype=dtype,
-            trust_remote_code=False,
-            use_safetensors=True,
-            local_files_only=True,
-            ignore_mismatched_sizes=True,  # so that they are reported below
-            output_loading_info=True,
-        )
-    except MemoryError:
-        raise
-    except Exception as error:  # transformers has no error type of its own
-        cause = str(error).strip().partition("\n")[0]
-        raise LoadError(f"{checkpoint.folder}: transformers cannot load this model: {cause}") from error
-    model, report = loaded
-    if report["missing_keys"]:
-        raise LoadError(f"{checkpoint.folder}: the tensor {min(report['missing_keys'])} is missing")
-    if report["mismatched_keys"]:
-        name, found, expected = min(report["mismatched_keys"])
-        raise LoadError(
-            f"{checkpoint.folder}: {name} has shape {list(found)}, but config.json implies {list(expected)}"
-        )
-
+    model = load_pretrained(transformers.AutoModelForCausalLM, checkpoint, dtype)
     for tensor in [*model.parameters(), *model.buffers()]:
         tensor.data = tensor.data.to(device, copy=True)  # off the mapped file, which may be replaced
-    if checkpoint.adapter:
-        adapter = Adapter(checkpoint.adapter)
-        for name, module in model.named_modules():
-            weight = getattr(module, "weight", None)
-            if isinstance(weight, Tensor) and (merged := adapter.merge(name, weight)) is not weight:
-                module.weight = torch.nn.Parameter(merged.detach().to(dtype))  # new, as the old may be tied
-        adapter.check_used()
-        embedding = model.get_input_embeddings()
-        embedding.weight = torch.nn.Parameter(adapter.extend(embedding.weight.detach()))
-    return model.eval()
+    adapt(model, checkpoint)
+    return model

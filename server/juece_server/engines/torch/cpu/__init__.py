@@ -17,7 +17,7 @@ from juece_server.engines.torch.kernels import AttentionLayer, DeltaLayer, Dense
 from juece_server.engines.torch.shape import Shape
 
 HAS_INT8 = "+avx2" in FEATURES
-_OWN_BFLOAT16 = not FEATURES & {"+amx-bf16", "+bf16"}  # only oneDNN uses AMX and Arm's BF16
+OWN_BFLOAT16 = not FEATURES & {"+amx-bf16", "+bf16"}  # only oneDNN uses AMX and Arm's BF16
 
 
 def obstacle(shape: Shape, precision: str) -> str | None:
@@ -25,6 +25,10 @@ def obstacle(shape: Shape, precision: str) -> str | None:
     sizes = shape.hidden, shape.mlp, shape.attention.size, shape.delta.key_size, shape.delta.value_size
     if any(size % 16 for size in sizes):
         return "a model whose sizes are multiples of 16"
+    return machine_obstacle(precision)
+
+
+def machine_obstacle(precision: str) -> str | None:
     if precision == "int8" and not HAS_INT8:
         return "an x86 CPU with AVX2"
     return None if HAS_THREADS else "a build of torch with OpenMP"
@@ -47,14 +51,14 @@ class CpuKernels(Kernels):
     def linear(self, role: str, dense: Dense, sensitive: bool = False) -> Projection:
         if self.precision == "int8" and not sensitive:
             return Int8Linear(self._space, role, dense)
-        if self.precision == "bfloat16" and not _OWN_BFLOAT16:
+        if self.precision == "bfloat16" and not OWN_BFLOAT16:
             return self._library_linear(role, dense)
         return Linear(self._space, role, self.dtype, dense)
 
     def swiglu(self, gate: Dense, up: Dense) -> Projection:
         if self.precision == "int8":
             return Int8Linear(self._space, "swiglu", up, gate)
-        if self.precision == "bfloat16" and not _OWN_BFLOAT16:
+        if self.precision == "bfloat16" and not OWN_BFLOAT16:
             return super().swiglu(gate, up)
         return Linear(self._space, "swiglu", self.dtype, up, gate)
 

@@ -1,4 +1,4 @@
-"""Linear layers on `products`: x -> dense(x), or with a gate, x -> silu(gate(x)) * dense(x)."""
+"""Linear layers on `products`: dense(x), gelu(dense(x)), or with a gate, silu(gate(x)) * dense(x)."""
 
 import numpy as np
 import torch
@@ -24,9 +24,10 @@ _TYPES: dict[torch.dtype, tuple[type[np.generic], ...]] = {
 
 class _Product:
     def __init__(
-        self, space: Workspace, role: str, dtype: torch.dtype, dense: Dense, gate: Dense | None
+        self, space: Workspace, role: str, dtype: torch.dtype, dense: Dense, gate: Dense | None, gelu: bool
     ) -> None:
         self._space, self._role, self._dtype, self._gated = space, role, dtype, gate is not None
+        self._ending = products.GATED if gate else products.GELU if gelu else products.PLAIN
         self._number, self._word, self._weight_word = _TYPES[dtype]
         self._size = np.dtype(self._number).itemsize
         self._outputs, self._inputs = dense.weight.shape
@@ -83,7 +84,7 @@ class _Product:
                 scales is None or None,
                 self._weights,
                 self._bias,
-                self._gated,
+                self._ending,
             )
             products.multiply(space.threads, *given, out, space.counter(), scratch)
         return result
@@ -91,9 +92,15 @@ class _Product:
 
 class Linear(_Product):
     def __init__(
-        self, space: Workspace, role: str, dtype: torch.dtype, dense: Dense, gate: Dense | None = None
+        self,
+        space: Workspace,
+        role: str,
+        dtype: torch.dtype,
+        dense: Dense,
+        gate: Dense | None = None,
+        gelu: bool = False,
     ) -> None:
-        super().__init__(space, role, dtype, dense, gate)
+        super().__init__(space, role, dtype, dense, gate, gelu)
         self._arrange(BLOCK * dtype.itemsize // 4)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -113,8 +120,10 @@ class Int8Linear(_Product):
     alike. Neither changes the product, and both leave less to lose in rounding.
     """
 
-    def __init__(self, space: Workspace, role: str, dense: Dense, gate: Dense | None = None) -> None:
-        super().__init__(space, role, torch.int8, dense, gate)
+    def __init__(
+        self, space: Workspace, role: str, dense: Dense, gate: Dense | None = None, gelu: bool = False
+    ) -> None:
+        super().__init__(space, role, torch.int8, dense, gate, gelu)
         # The rotation of a block that is mostly padding repeats itself, so only its start is multiplied.
         self._last = max(64, 1 << ((self._inputs - 1) % BLOCK).bit_length())
 

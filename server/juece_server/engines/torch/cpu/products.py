@@ -33,6 +33,7 @@ from juece_server.engines.torch.cpu.simd import (
     entry,
     fill,
     floats,
+    gelu,
     hadamard,
     half,
     in_halves,
@@ -56,6 +57,7 @@ from juece_server.engines.torch.cpu.simd import (
 from juece_server.engines.torch.cpu.threads import fork
 
 BLOCK = 256
+PLAIN, GATED, GELU = range(3)  # what is done to a product before it is stored
 INT8_WORDS = BLOCK // 4
 _INPUT_LENGTH, _WEIGHT_LENGTH = 205, 156  # rounding adds at most 2 to each, and 207 * 158 < 2**15
 
@@ -130,7 +132,7 @@ def _multiply(
     floating: bool | None,
     weights: Array,
     bias: Array,
-    gated: bool,
+    ending: int,
     out: Array,
     counter: Array,
     scratch: Array,
@@ -140,7 +142,7 @@ def _multiply(
     A row has `words` words. Either `floating` or, for int8, `scales` is given. The other is None, which keeps
     its branch from being compiled.
 
-    If `gated`, half of each panel holds gates for the other half, and `out` gets silu(gate) * value.
+    If the `ending` is GATED, half of each panel holds gates for the other half, and `out` gets silu(gate) * value.
     """
     panels, blocks, height, _ = weights.shape
     depth = inputs.shape[2]
@@ -170,7 +172,7 @@ def _multiply(
                 ahead = ahead + pace * count
                 if block == blocks - 1:
                     for row in range(tile * ROWS, min(rows, tile * ROWS + ROWS)):
-                        _finish(at(scratch, thread, row * WIDE), at(out, row), panel, gated)
+                        _finish(at(scratch, thread, row * WIDE), at(out, row), panel, ending)
 
 
 @inline
@@ -208,9 +210,11 @@ def _step(sums: Vector, a: Pointer, stride: int, k: int, weights: Vector, ahead:
 
 
 @inline
-def _finish(sums: Pointer, out: Pointer, panel: int, gated: bool) -> None:
-    if gated:
+def _finish(sums: Pointer, out: Pointer, panel: int, ending: int) -> None:
+    if ending == GATED:
         gate = load(sums, HALF)
         store(out + panel * HALF, sigmoid_times(gate, gate * load(sums + HALF, HALF)))
+    elif ending == GELU:
+        store(out + panel * WIDE, gelu(load(sums, WIDE)))
     else:
         store(out + panel * WIDE, load(sums, WIDE))

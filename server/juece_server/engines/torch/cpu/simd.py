@@ -159,6 +159,12 @@ def floats(builder: Any, kinds: Any, address: Any) -> Any:
     return convert(address, _FLOAT.as_pointer())
 
 
+@_primitive(lambda pointer: types.CPointer(types.uint16))
+def shorts(builder: Any, kinds: Any, pointer: Any) -> Any:
+    """The same address, as a pointer to bfloat16."""
+    return builder.bitcast(pointer, ir.IntType(16).as_pointer())
+
+
 @_primitive(lambda pointer, array: types.CPointer(array.dtype))
 def typed_as(builder: Any, kinds: Any, pointer: Any, array: Any) -> Any:
     """The same address, as a pointer to the array's type."""
@@ -242,6 +248,24 @@ def spread(builder: Any, kinds: Any, pointer: Any, step: Any) -> Any:
     """A tile whose row r is filled with pointer[r * step]."""
     rows = [builder.load(builder.gep(pointer, [builder.mul(step, step.type(r))])) for r in range(ROWS)]
     return [register for row in rows for register in [_repeat(builder, row)] * (WIDE // LANES)]
+
+
+@_primitive(_nothing)
+def transpose(builder: Any, kinds: Any, target: Any, target_stride: Any, source: Any, stride: Any) -> None:
+    """Copy a square of LANES by LANES floats, with its rows as columns."""
+
+    def places(pointer: Any, step: Any) -> list[Any]:
+        starts = (builder.gep(pointer, [builder.mul(step, step.type(n))]) for n in range(LANES))
+        return [builder.bitcast(start, _FLOATS.as_pointer()) for start in starts]
+
+    rows, middle = [builder.load(place, align=1) for place in places(source, stride)], LANES // 2
+    zips = [_INTS([start + n // 2 + n % 2 * LANES for n in range(LANES)]) for start in (0, middle)]
+    for _ in range(LANES.bit_length() - 1):
+        rows = [
+            builder.shuffle_vector(rows[n], rows[middle + n], mask) for n in range(middle) for mask in zips
+        ]
+    for place, row in zip(places(target, target_stride), rows, strict=True):
+        builder.store(row, place, align=1)
 
 
 # Arithmetic
@@ -460,6 +484,17 @@ def exp(x: Vector) -> Vector:
 @inline
 def sigmoid_times(x: Vector, y: Vector) -> Vector:
     return y / (1.0 + exp(0.0 - x))
+
+
+@inline
+def gelu(x: Vector) -> Vector:
+    """By formula 7.1.26 of Abramowitz and Stegun, whose erf is within 1.5e-7."""
+    size = maximum(0.0 - x, x)
+    t = 1.0 / (1.0 + size * (0.3275911 / 2**0.5))
+    series = t * (
+        0.127414796 + t * (-0.142248368 + t * (0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)))
+    )
+    return maximum(0.0, x) - size * series * exp(x * x * -0.5)
 
 
 @inline

@@ -1,0 +1,93 @@
+"""Sequences laid end to end, and attention within each of them in plain torch."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from juece_server.engines.interface import Segment
+
+EVERYTHING = 1 << 20
+
+
+class Reach(NamedTuple):
+    """How many keys before and after its own a query sees."""
+
+    back: int = EVERYTHING
+    ahead: int = EVERYTHING
+
+
+class Distances:
+    """DeBERTa's key and query for each distance from a key to a query: [distances, heads, size].
+
+    The distance 0 is in the middle.
+    """
+
+    def __init__(self, keys: Tensor, queries: Tensor) -> None:
+        self.keys, self.queries = keys, queries
+
+
+class Pack:
+    """It goes to transformers' layers as their attention mask, and so reaches `attend`."""
+
+    def __init__(self, segments: Sequence[Segment], device: torch.device) -> None:
+        self.lengths = np.array([len(segment.tokens) for segment in segments])
+        self.starts = np.append(0, self.lengths.cumsum())
+        tokens = np.fromiter(chain.from_iterable(segment.tokens for segment in segments), np.int64)
+        positions = np.arange(len(tokens)) - self.starts[:-1].repeat(self.lengths)
+        seconds = np.array([(one.whole and one.whole.second) or EVERYTHING for one in segments])
+        columns = np.stack([tokens, positions, positions >= seconds.repeat(self.lengths)])
+        self.tokens, self.positions, self.types = torch.from_numpy(columns).to(device)[:, None]  # [1, rows]
+
+    @cached_property
+    def firsts(self) -> Tensor:
+        return torch.from_numpy(self.starts[:-1]).to(self.tokens.device)
+
+    @cached_property
+    def lasts(self) -> Tensor:
+        return torch.from_numpy(self.starts[1:] - 1).to(self.tokens.device)
+
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, reach: Reach, by: Distances | None
+    ) -> Tensor:
+        """From [rows, heads, size] to [rows, heads * size]. There is a query for each row, or each sequence."""
+        out, single = torch.empty_like(queries), len(queries) < len(keys)
+        for members, rows, real in self._groups:
+            asking = members[:, None] if single else rows
+            q, k, v = (x[at].transpose(1, 2) for x, at in ((queries, asking), (keys, rows), (values, rows)))
+            steps = torch.arange(rows.shape[1], device=rows.device)
+            distance = steps[: asking.shape[1], None] - steps
+            seen = real[:, None, None] & (distance <= reach.back) & (distance >= -reach.ahead)
+            seen |= distance == 0  # or a padded query might see nothing
+            if by:
+                seen = (_by_distance(q, k, distance, by) * scale).masked_fill(~seen, -torch.inf)
+            mixed = F.scaled_dot_product_attention(q, k, v, seen, scale=scale).transpose(1, 2)
+            # A padded place repeats its sequence's last row, and takes that row's result too.
+            own = torch.zeros_like(asking) if single else rows - rows[:, :1]
+            out[asking] = mixed[torch.arange(len(rows), device=rows.device)[:, None], own]
+        return out.flatten(1)
+
+    @cached_property
+    def _groups(self) -> list[tuple[Tensor, ...]]:
+        """Sequences of about one length, padded for attention alone: their numbers, rows, and real places."""
+        sizes, groups = np.ceil(np.log2(self.lengths.clip(32))), []
+        for size in np.unique(sizes):
+            members = np.flatnonzero(sizes == size)
+            lengths = self.lengths[members, None]
+            steps = np.arange(lengths.max())
+            parts = members, self.starts[members, None] + np.minimum(steps, lengths - 1), steps < lengths
+            groups.append(tuple(torch.from_numpy(part).to(self.tokens.device) for part in parts))
+        return groups
+
+
+def _by_distance(queries: Tensor, keys: Tensor, distance: Tensor, by: Distances) -> Tensor:
+    length, middle = len(distance), len(by.keys) // 2
+    used = slice(middle - length + 1, middle + length)
+    index = (distance + length - 1).expand(*queries.shape[:2], -1, -1)
+    of_queries = (queries @ by.keys[used].permute(1, 2, 0)).gather(3, index)
+    return of_queries + (keys @ by.queries[used].permute(1, 2, 0)).mT.gather(2, index)

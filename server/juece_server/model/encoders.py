@@ -1,0 +1,101 @@
+"""What the families share whose network reads each prompt whole."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
+
+from juece.requests import MAX_OPTIONS, Ask
+from juece_server.model.checkpoint import Checkpoint, read_optional
+from juece_server.model.family import Decision, Family
+from juece_server.model.limits import too_long
+from juece_server.model.reads import Read, Task, Tokens, Whole
+from juece_server.model.tokenizer import PairTokenizer
+
+Floats = NDArray[np.float32]
+
+VECTOR_BYTES = 64 << 20
+_AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")  # whose first two positions are not used
+
+
+class EncoderFamily(Family):
+    tokenizer: PairTokenizer
+    max_options = MAX_OPTIONS  # each is read by itself
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint, PairTokenizer(checkpoint.folder))
+        self.max_length = self.config.max_length  # of a state, in all its windows
+        config, settings = checkpoint.config, read_optional(checkpoint.folder / "tokenizer_config.json")
+        positions = config.get("max_position_embeddings", 512) - 2 * (
+            config.get("model_type") in _AFTER_PADDING
+        )
+        self.positions = int(min(positions, settings.get("model_max_length") or positions))
+
+    def state_tokens(self, state: str) -> Tokens:
+        tokens = self.encode(state, "state")
+        if len(tokens) > self.max_length:
+            raise too_long("state", len(tokens), self.max_length)
+        return tokens
+
+    def single(self, text: Tokens, whole: Whole) -> Read:
+        return Read((self.tokenizer.opening + text + self.tokenizer.closing,), None, whole)
+
+    def pair(self, first: Tokens, second: Tokens) -> Read:
+        """For the classifier."""
+        tokenizer = self.tokenizer
+        head = tokenizer.opening + first + tokenizer.middle
+        return Read(
+            (head + second + tokenizer.closing,), None, Whole("logits", len(head) * tokenizer.has_types)
+        )
+
+
+def windows(tokens: Tokens, size: int) -> list[Tokens]:
+    """The fewest parts of at most `size` tokens whose neighbours share a quarter of that."""
+    if len(tokens) <= size:
+        return [tokens]
+    overlap = size // 4
+    rest = len(tokens) - overlap
+    count = math.ceil(rest / (size - overlap))
+    return [tokens[rest * n // count : rest * (n + 1) // count + overlap] for n in range(count)]
+
+
+def unit_length(vectors: Any) -> Floats:
+    rows = np.asarray(vectors, np.float32)
+    scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+    return scaled
+
+
+class Vectors:
+    """The vectors of texts that recur, such as options. The least recently used go first."""
+
+    def __init__(self, finish: Callable[[Any], Floats] = unit_length) -> None:
+        self._finish, self._lock = finish, threading.Lock()  # large requests are compiled on threads
+        self._kept: LRUCache[object, tuple[Floats, int]] = LRUCache(VECTOR_BYTES, lambda entry: entry[1])
+
+    def of(
+        self, texts: Sequence[str], read: Callable[[str], Read], decision: Decision, ask: Ask, scope: str
+    ) -> Task[Floats]:
+        """[texts, size]. It takes a round only if some are new. `read` must be the same for the same text."""
+        texts = tuple(texts)
+        if (matrix := self._get((scope, texts))) is not None:
+            return matrix
+        known = {text: self._get((scope, text)) for text in texts}
+        new = [text for text, vector in known.items() if vector is None]
+        for text, output in zip(new, (yield from decision.run(ask, map(read, new))), strict=True):
+            known[text] = self._put((scope, text), self._finish(output), [text])
+        return self._put((scope, texts), np.array([known[text] for text in texts]), texts)
+
+    def _get(self, key: object) -> Floats | None:
+        with self._lock:
+            return self._kept.get(key, (None,))[0]
+
+    def _put(self, key: object, value: Floats, texts: Sequence[str]) -> Floats:
+        size = value.nbytes + sum(100 + 4 * len(text) for text in texts) + 400
+        if size <= VECTOR_BYTES:
+            with self._lock:
+                self._kept[key] = value, size
+        return value

@@ -25,7 +25,7 @@ from juece_train.base import base_of
 from juece_train.examples import Bundle, Decision, Example, Marks
 from juece_train.head import Candidates, SpanHead
 from juece_train.losses import Letters
-from juece_train.packing import Pack, attention, gated_delta
+from juece_train.packing import GatedDelta, Pack, attention
 
 transformers.AttentionInterface.register("juece", attention)
 
@@ -57,9 +57,12 @@ class Network(nn.Module):
         model = load_model(replace(base, adapter=None), device, dtype)
         model.model.config._attn_implementation = "juece"
         self._letters = model.lm_head.weight.detach()[list(letters)].float()
-        for layer in model.model.layers:
+        for number, layer in enumerate(model.model.layers):
             if hasattr(layer, "linear_attn"):
-                layer.linear_attn.forward = partial(gated_delta, layer.linear_attn)
+                with torch.device("meta"):
+                    packed = GatedDelta(model.model.config, number)
+                packed.load_state_dict(layer.linear_attn.state_dict(), assign=True)
+                layer.linear_attn = packed
         adapter = Adapter(base.adapter)
         self.lora: Any = _adapted(model, adapter, rank)
         settings = self.lora.peft_config["default"]

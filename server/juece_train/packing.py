@@ -101,43 +101,45 @@ def attention(
     return torch.cat([part.transpose(1, 2) for part in parts], dim=1), None
 
 
-def gated_delta(layer: Any, hidden_states: Tensor, *, pack: Pack, **_: Any) -> Tensor:
-    """The forward pass of Qwen3.5's recurrent layer, with each tail starting from its head's state."""
-    x = hidden_states[0]
-    inputs, taps = F.pad(layer.in_proj_qkv(x), (0, 0, 0, 1)), layer.conv1d.weight[:, 0].T
-    mixed = inputs * taps[-1]
-    for tap in taps[:-1].flip(0):
-        inputs = inputs.index_select(0, pack.previous)
-        mixed = mixed + inputs * tap
-    q, k, v = F.silu(mixed).split([layer.key_dim, layer.key_dim, layer.value_dim], dim=1)
-    repeats = layer.num_v_heads // layer.num_k_heads
-    q, k = (part.unflatten(1, (layer.num_k_heads, -1)).repeat_interleave(repeats, 1) for part in (q, k))
-    v = v.unflatten(1, (layer.num_v_heads, -1))
-    # The padding row writes nothing and decays nothing.
-    decay = -layer.A_log.float().exp() * F.softplus(layer.in_proj_a(x).float() + layer.dt_bias)
-    decay, strength = (F.pad(part, (0, 0, 0, 1)) for part in (decay, layer.in_proj_b(x).sigmoid()))
+class GatedDelta(qwen.Qwen3_5GatedDeltaNet):
+    """Qwen3.5's recurrent layer, where each tail starts from the state that its head leaves."""
 
-    states: dict[int, Tensor] = {}
-    output = torch.zeros_like(v)
-    for is_head, bundles, rows in pack.batches:
-        *qkv, g, beta = (
-            part.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-            for part in (q, k, v, decay, strength)
-        )
-        start = None if is_head else torch.stack([states[bundle] for bundle in bundles])
-        with torch.autocast(x.device.type, enabled=False):
-            # With flash-linear-attention installed, this is that library's kernel.
-            result, final = qwen.torch_chunk_gated_delta_rule(
-                *qkv,
-                g=g,
-                beta=beta,
-                initial_state=start,
-                output_final_state=is_head,
-                use_qk_l2norm_in_kernel=True,
+    def forward(self: Any, hidden_states: Tensor, *, pack: Pack, **_: Any) -> Tensor:
+        x = hidden_states[0]
+        inputs, taps = F.pad(self.in_proj_qkv(x), (0, 0, 0, 1)), self.conv1d.weight[:, 0].T
+        mixed = inputs * taps[-1]
+        for tap in taps[:-1].flip(0):
+            inputs = inputs.index_select(0, pack.previous)
+            mixed = mixed + inputs * tap
+        q, k, v = F.silu(mixed).split([self.key_dim, self.key_dim, self.value_dim], dim=1)
+        repeats = self.num_v_heads // self.num_k_heads
+        q, k = (part.unflatten(1, (self.num_k_heads, -1)).repeat_interleave(repeats, 1) for part in (q, k))
+        v = v.unflatten(1, (self.num_v_heads, -1))
+        # The padding row writes nothing and decays nothing.
+        decay = -self.A_log.float().exp() * F.softplus(self.in_proj_a(x).float() + self.dt_bias)
+        decay, strength = (F.pad(part, (0, 0, 0, 1)) for part in (decay, self.in_proj_b(x).sigmoid()))
+
+        states: dict[int, Tensor] = {}
+        output = torch.zeros_like(v)
+        for is_head, bundles, rows in pack.batches:
+            *qkv, g, beta = (
+                part.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+                for part in (q, k, v, decay, strength)
             )
-        output = output.index_add(0, rows.flatten(), result.flatten(0, 1))
-        if is_head:
-            states.update(zip(bundles, final, strict=True))
-    gates = layer.in_proj_z(x).view(-1, layer.head_v_dim)
-    projected: Tensor = layer.out_proj(layer.norm(output[:-1].flatten(0, 1), gates).view(1, len(x), -1))
-    return projected
+            start = None if is_head else torch.stack([states[bundle] for bundle in bundles])
+            with torch.autocast(x.device.type, enabled=False):
+                # With flash-linear-attention installed, this is that library's kernel.
+                result, final = qwen.torch_chunk_gated_delta_rule(
+                    *qkv,
+                    g=g,
+                    beta=beta,
+                    initial_state=start,
+                    output_final_state=is_head,
+                    use_qk_l2norm_in_kernel=True,
+                )
+            output = output.index_add(0, rows.flatten(), result.flatten(0, 1))
+            if is_head:
+                states.update(zip(bundles, final, strict=True))
+        gates = self.in_proj_z(x).view(-1, self.head_v_dim)
+        projected: Tensor = self.out_proj(self.norm(output[:-1].flatten(0, 1), gates).view(1, len(x), -1))
+        return projected

@@ -32,6 +32,7 @@ class AttentionLayer(NamedTuple):
     key_norm: Tensor
     cache: Tensor  # [all slots, attention layers, key or value, key heads, size]
     number: int  # among the attention layers
+    last: bool  # of all layers; only the read rows then have queries
 
 
 class DeltaLayer(NamedTuple):
@@ -58,9 +59,7 @@ class Kernels:
         self.device = device
         self.precision = precision
         self.threads = threads
-        self.dtype = (
-            torch.float32 if precision == "float32" else torch.bfloat16
-        )  # of weights, keys and values
+        self.dtype = torch.float32 if precision == "float32" else torch.bfloat16  # of weights and the cache
         self.notes: list[str] = []
 
     def run(self, forward: Forward, batch: Batch) -> Callable[[], tuple[Floats, Floats]]:
@@ -95,17 +94,11 @@ class Kernels:
         return self._norm(stream, weight)
 
     def attend(
-        self,
-        queries: Tensor,
-        keys_values: Tensor,
-        angles: Tensor,
-        layer: AttentionLayer,
-        batch: Batch,
-        last: bool,
+        self, queries: Tensor, keys_values: Tensor, angles: Tensor, layer: AttentionLayer, batch: Batch
     ) -> Tensor:
         """Store every row's key and value, then let each query attend to its own prompt.
 
-        `angles` is [rows, cos or sin, frequencies]. In the `last` layer only the read rows have queries.
+        `angles` is [rows, cos or sin, frequencies].
         """
         shape = self.shape.attention
         cache = layer.cache[:, layer.number]
@@ -114,11 +107,11 @@ class Kernels:
         if shape.normed:
             queries, keys = self._norm(queries, layer.query_norm), self._norm(keys, layer.key_norm)
         cache[batch.slots] = torch.stack([_rotate(keys, angles), values], dim=1).to(self.dtype)
-        queries = _rotate(queries, angles[batch.reads] if last else angles).to(self.dtype)
+        queries = _rotate(queries, angles[batch.reads] if layer.last else angles).to(self.dtype)
 
         mixed = torch.empty_like(queries)
         for span in batch.spans:
-            first, count = (span.read, span.reads) if last else (span.row, span.rows)
+            first, count = (span.read, span.reads) if layer.last else (span.row, span.rows)
             if count:
                 keys, values = cache[batch.context[span.context :][: span.length]].permute(1, 2, 0, 3)
                 seen = torch.ones(count, span.length, dtype=torch.bool, device=self.device)

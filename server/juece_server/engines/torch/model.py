@@ -46,7 +46,7 @@ class _Reader:
 
 
 class _Attention:
-    def __init__(self, read: _Reader, cache: Tensor, number: int) -> None:
+    def __init__(self, read: _Reader, cache: Tensor, number: int, last: bool) -> None:
         self.kernels = kernels = read.kernels
         hidden, shape = kernels.shape.hidden, kernels.shape.attention
         width, key_width = shape.heads * shape.size, shape.key_heads * shape.size
@@ -59,16 +59,17 @@ class _Attention:
             read.norm(name, shape.size) if shape.normed else torch.ones(shape.size, device=kernels.device)
             for name in ("q_norm", "k_norm")
         )
-        self.layer = AttentionLayer(query_norm, key_norm, cache, number)
+        self.layer = AttentionLayer(query_norm, key_norm, cache, number, last)
 
-    def __call__(self, x: Tensor, angles: Tensor, batch: Batch, last: bool) -> Tensor:
-        queries = self.query(x[batch.reads] if last else x)
-        return self.output(self.kernels.attend(queries, self.key_value(x), angles, self.layer, batch, last))
+    def __call__(self, x: Tensor, angles: Tensor, batch: Batch) -> Tensor:
+        queries = self.query(x[batch.reads] if self.layer.last else x)
+        return self.output(self.kernels.attend(queries, self.key_value(x), angles, self.layer, batch))
 
 
 class _GatedDelta:
-    def __init__(self, read: _Reader, snapshots: Tensor, number: int) -> None:
+    def __init__(self, read: _Reader, snapshots: Tensor, number: int, last: bool) -> None:
         self.kernels = kernels = read.kernels
+        self.last = last
         hidden, shape = kernels.shape.hidden, kernels.shape.delta
         width = shape.heads * shape.value_size
         channels = 2 * shape.key_heads * shape.key_size + width
@@ -87,20 +88,21 @@ class _GatedDelta:
             number=number,
         )
 
-    def __call__(self, x: Tensor, angles: Tensor, batch: Batch, last: bool) -> Tensor:
+    def __call__(self, x: Tensor, angles: Tensor, batch: Batch) -> Tensor:
         mixed = self.kernels.delta_rule(self.project(x), self.control(x), self.layer, batch)
-        return self.output(mixed[batch.reads] if last else mixed)
+        return self.output(mixed[batch.reads] if self.last else mixed)
 
 
 class _Layer:
     def __init__(self, read: _Reader, store: Store, index: int) -> None:
         kernels, shape = read.kernels, read.kernels.shape
         number = shape.recurrent[:index].count(shape.recurrent[index])
+        self.last = index == len(shape.recurrent) - 1
         self.mixer_norm = read.norm("input_layernorm", shape.hidden)
         self.mixer = (
-            _GatedDelta(read.under("linear_attn"), store.snapshots.data, number)
+            _GatedDelta(read.under("linear_attn"), store.snapshots.data, number, self.last)
             if shape.recurrent[index]
-            else _Attention(read.under("self_attn"), store.tokens.data, number)
+            else _Attention(read.under("self_attn"), store.tokens.data, number, self.last)
         )
         self.mlp_norm = read.norm("post_attention_layernorm", shape.hidden)
         mlp = read.under("mlp")
@@ -136,10 +138,9 @@ class Model:
         turns = batch.positions[:, None] * self.frequencies
         angles = torch.stack([turns.cos(), turns.sin()], dim=1)
         stream, update = self.embedding[batch.tokens].float(), None
-        for number, layer in enumerate(layers, 1):
-            last = number == len(self.kernels.shape.recurrent)
-            update = layer.mixer(add_norm(stream, update, layer.mixer_norm), angles, batch, last)
-            if last:  # the other rows have left their state behind, and nothing more of them is needed
+        for layer in layers:
+            update = layer.mixer(add_norm(stream, update, layer.mixer_norm), angles, batch)
+            if layer.last:  # the other rows have left their state behind, and nothing more of them is needed
                 stream = stream[batch.reads]
             update = layer.down(layer.up(add_norm(stream, update, layer.mlp_norm)))
         hidden = add_norm(stream, update, self.final_norm).float()

@@ -71,13 +71,7 @@ class CpuKernels(Kernels):
         return result
 
     def attend(
-        self,
-        queries: Tensor,
-        keys_values: Tensor,
-        angles: Tensor,
-        layer: AttentionLayer,
-        batch: Batch,
-        last: bool,
+        self, queries: Tensor, keys_values: Tensor, angles: Tensor, layer: AttentionLayer, batch: Batch
     ) -> Tensor:
         space, shape, epsilon = self._space, self.shape.attention, self.shape.epsilon
         cache = (layer.cache if self.dtype == torch.float32 else layer.cache.view(torch.uint16)).numpy()
@@ -93,7 +87,7 @@ class CpuKernels(Kernels):
         paired = self.dtype == torch.bfloat16 and BFLOAT16_DOT
         attention.attend(
             self.threads, *address(queries), shape.heads, shape.gated, angles.numpy(), query_norm, epsilon,
-            self._jobs[last], batch.context.numpy(), cache, layer.number,
+            self._jobs[layer.last], batch.context.numpy(), cache, layer.number,
             out, space.counter(), paired, scratch.view(np.uint32) if paired else scratch,
         )  # fmt: skip
         return result

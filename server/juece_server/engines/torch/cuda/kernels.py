@@ -41,13 +41,7 @@ class CudaKernels(Kernels):
         return rows.add_norm(stream, update, weight, self.shape.epsilon, self.dtype)
 
     def attend(
-        self,
-        queries: Tensor,
-        keys_values: Tensor,
-        angles: Tensor,
-        layer: AttentionLayer,
-        batch: Batch,
-        last: bool,
+        self, queries: Tensor, keys_values: Tensor, angles: Tensor, layer: AttentionLayer, batch: Batch
     ) -> Tensor:
         assert isinstance(batch, Padded)
         return attention.attend(queries, keys_values, angles, layer, batch.tables, self.shape)

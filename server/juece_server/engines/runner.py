@@ -14,9 +14,7 @@ from juece_server.model.reads import Network, Output, SpanLayout
 
 class Order(NamedTuple):
     plan: Plan
-    readouts: Sequence[
-        tuple[int, SpanLayout | None]
-    ]  # the handle where a read ends, and its spans if it has any
+    readouts: Sequence[tuple[int, SpanLayout | None]]  # the handle where a read ends, and any spans
     fresh: bool = False  # first forget every state
 
 

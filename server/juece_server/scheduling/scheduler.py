@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from juece_server import metrics
@@ -132,10 +131,13 @@ class Scheduler:
         for node in [*(part.node for part in reversed(draft.parts)), *free]:
             node.tidy()
         jobs = list(dict.fromkeys([part.job for part in draft.parts] + [reader.job for reader in readers]))
-        _record_start(jobs)
+        for job in jobs:
+            if not job.started:
+                job.started = True
+                metrics.QUEUE_SECONDS.observe(time.monotonic() - job.arrived)
         order = Order(Plan(segments, list(free.values())), readouts, self._fresh)
         self._fresh = False
-        return Step(order, readers, jobs, _tokens(draft))
+        return Step(order, readers, jobs, sum(len(segment.tokens) for segment in segments))
 
     def _update_cache(self, draft: Draft) -> dict[Node, int]:
         """Decide which states outlive the step. Returns the older ones that do not, with their handles."""
@@ -166,15 +168,3 @@ class Scheduler:
         """Where the next read of each lane ends, oldest first."""
         firsts = [next(iter(queue.items())) for queue in self._queues.values() if queue]
         return [ends[0][0] for _, ends in sorted(firsts, key=lambda first: first[0].arrived)]
-
-
-def _tokens(draft: Draft) -> int:
-    return sum(part.state.tokens for part in draft.parts)
-
-
-def _record_start(jobs: Iterable[Job]) -> None:
-    now = time.monotonic()
-    for job in jobs:
-        if not job.started:
-            job.started = True
-            metrics.QUEUE_SECONDS.observe(now - job.arrived)

@@ -25,17 +25,16 @@ class Pool:
         self._on_change = on_change
 
     async def start(self) -> None:
+        """If it fails, call `stop`."""
         starts = [asyncio.create_task(supervisor.start()) for supervisor in self._supervisors]
         try:
             await asyncio.gather(*starts)
             for supervisor in self._supervisors:
                 check_alike(supervisor.description, self.description)
-        except BaseException:
+        finally:
             for start in starts:
                 start.cancel()
             await asyncio.wait(starts)
-            await self.stop()
-            raise
 
     async def stop(self) -> None:
         await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors))

@@ -14,7 +14,7 @@ from juece_server.model.errors import LoadError
 from juece_server.workers.resources import WORKER_ENVIRONMENT, Place
 from juece_server.workers.worker import WorkerLostError
 
-# Messages are pickles with a length in front, on a socket pair that only the two processes hold.
+# Messages are pickles, on a socket pair that only the two processes hold. Replies have a length in front.
 LENGTH = struct.Struct("!Q")
 
 
@@ -45,7 +45,7 @@ class ProcessWorker:
                 pass_fds=[theirs.fileno()],
                 env=environment,
             )
-        self._writer.write(frame(self._setup))
+        self._writer.write(pickle.dumps(self._setup))
         try:
             reply: Description | str = await self._read()
         except WorkerLostError as lost:
@@ -56,7 +56,7 @@ class ProcessWorker:
 
     def send(self, order: Order) -> None:
         if self._writer and not self._writer.is_closing():
-            self._writer.write(frame(order))
+            self._writer.write(pickle.dumps(order))
 
     async def receive(self) -> Reply | None:
         reply: Reply | None = await self._read()

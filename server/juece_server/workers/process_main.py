@@ -9,11 +9,10 @@ import sys
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from juece_server.engines.runner import Runner
 from juece_server.model.errors import LoadError
-from juece_server.workers.process import LENGTH, frame
+from juece_server.workers.process import frame
 
 PR_SET_PDEATHSIG = 1
 
@@ -32,12 +31,6 @@ def main(descriptor: int, front: int, *cores: int) -> None:
     link.setblocking(True)
     incoming = link.makefile("rb")
 
-    def receive() -> Any:
-        header = incoming.read(LENGTH.size)
-        if not header:
-            os._exit(0)
-        return pickle.loads(incoming.read(*LENGTH.unpack(header)))
-
     def reply(wait: Callable[[], object]) -> None:
         try:
             link.sendall(frame(wait()))
@@ -46,18 +39,19 @@ def main(descriptor: int, front: int, *cores: int) -> None:
             os._exit(1)
 
     try:
-        runner = Runner(receive())
+        runner = Runner(pickle.load(incoming))
     except LoadError as error:
         link.sendall(frame(str(error)))
         return
     link.sendall(frame(runner.description))
     replier = ThreadPoolExecutor(1) if runner.description.capacity.plans_ahead else None
-    while True:
-        wait = runner.start(receive())
+    while incoming.peek(1):
+        wait = runner.start(pickle.load(incoming))
         if replier:
             replier.submit(reply, wait)  # so that the next step is prepared while this one runs
         else:
             reply(wait)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,46 @@
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""What the bodies and replies of all routes have in common."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel
 
 from juece.requests import Request
+from juece.results import Result
+from juece_server.fields import Fields, about
 
 
-class Exchange(NamedTuple):
-    """What a route makes of a body: a request, and the way from its result to the reply."""
+class Reply(BaseModel, from_attributes=True, json_schema_serialization_defaults_required=True):
+    pass
 
-    request: Request
-    reply: Callable[[Any], dict[str, Any]]
+
+class Usage(Reply):
+    input_tokens: int = about("The lengths of all prompts, added up.")
+    computed_tokens: int = about("What was left after sharing and caching.")
+    output_tokens: Literal[0] = 0
+
+
+class Answered(Reply):
+    usage: Usage
+    model: str
+    fingerprint: str = about("Changes with the weights, temperature, prompt and precision.")
+    latency_ms: float = about("Time in the queue and the model.", 0)
+
+    @classmethod
+    def of(cls, result: Result, **others: Any) -> Self:
+        """Each field is the result's of that name, unless it is among the others."""
+        own = {name: getattr(result, name) for name in cls.__pydantic_fields__ if hasattr(result, name)}
+        return cls.model_validate(own | others)
+
+
+class Exchange(Fields, extra="ignore"):
+    """A route's body. Its docstring, its example and the return type of `reply` describe the route."""
+
+    example: ClassVar[dict[str, Any]]
+    model: Any = about("Any name. The loaded model answers.", None)
+
+    @abstractmethod
+    def request(self) -> Request: ...
+
+    @abstractmethod
+    def reply(self, result: Any) -> Answered: ...

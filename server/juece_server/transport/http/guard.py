@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from grpc import StatusCode
+from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from juece.errors import UnavailableError, error_for
@@ -36,7 +37,7 @@ def guarded(
 
     async def handle(request: Request) -> Response:
         with admitted(security, path, request) as caller:
-            return JSONResponse(await method(request, caller))
+            return Response(to_json(await method(request, caller)), media_type="application/json")
 
     return Route(path, handle, methods=[verb])
 

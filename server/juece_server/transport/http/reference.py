@@ -4,22 +4,70 @@ import json
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Any
+from typing import Any, get_type_hints
 
+from pydantic import TypeAdapter
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from juece_server.transport.http.api import TRANSLATIONS
+from juece_server.transport.http.errors import form
+from juece_server.transport.http.replies import Models
+
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+_ABOUT = (
+    "Decisions and extraction from one forward pass. Bodies are JSON of up to 4 MiB, plain or compressed "
+    'with zstd or gzip. A server with API keys needs the header "Authorization: Bearer KEY".'
+)
+_OPERATIONS = {"/v1/systemone": "systemOne", "/healthz": "health"}  # the others go by their last word
+_FAILURES = (
+    "{} malformed, past a limit or beyond this model, 401 no key or a wrong one, 403 another site, "
+    "408 a slow upload, 413 too large, 415 an unknown encoding, 429 busy (see Retry-After), "
+    "500 the engine failed, 503 stopping or no engine."
+)
 
 
 @cache
 def _description() -> Any:
-    import yaml
+    schemas: dict[str, Any] = {}
 
-    description = yaml.safe_load(files(__package__).joinpath("openapi.yaml").read_bytes())
-    description["info"]["version"] = version("juece")
-    return description
+    def content(kind: Any, mode: Any = "serialization", **more: Any) -> Any:
+        if kind is str:
+            return {"text/plain": {"schema": {"type": "string"}}}
+        schema = TypeAdapter(kind).json_schema(mode=mode, ref_template="#/components/schemas/{model}")
+        schemas.update(schema.pop("$defs", {}))
+        return {"application/json": {"schema": schema, **more}}
+
+    def operation(path: str, summary: str | None, reply: Any, **more: Any) -> Any:
+        error, invalid = form(path)
+        responses = {
+            "200": {"description": "Done.", "content": content(reply)},
+            "default": {"description": _FAILURES.format(invalid), "content": content(error)},
+        }
+        return {
+            "operationId": _OPERATIONS.get(path, path.rpartition("/")[2]),
+            "summary": summary,
+            "responses": responses,
+            **more,
+        }
+
+    paths = {}
+    for path, kind in TRANSLATIONS.items():
+        body = {"required": True, "content": content(kind, "validation", example=kind.example)}
+        reply = get_type_hints(kind.reply)["return"]
+        paths[path] = {"post": operation(path, kind.__doc__, reply, requestBody=body)}
+    paths["/v1/models"] = {"get": operation("/v1/models", "Name the loaded model.", Models)}
+    paths["/metrics"] = {"get": operation("/metrics", "Report the metrics of both ports.", str)}
+    health = operation("/healthz", "Say whether the server takes calls. Needs no key.", str, security=[])
+    health["responses"]["503"] = {"description": "NOT_SERVING", "content": content(str)}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Juece over HTTP", "description": _ABOUT, "version": version("juece")},
+        "security": [{"key": []}, {}],
+        "paths": paths | {"/healthz": {"get": health}},
+        "components": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}, "schemas": schemas},
+    }
 
 
 @cache
@@ -31,7 +79,7 @@ def _template() -> Any:
     return environment.from_string(files(__package__).joinpath("reference.html").read_text("utf-8"))
 
 
-# Not coroutines, so Starlette runs them on a thread, and the first one's parsing stalls no call.
+# Not coroutines, so Starlette runs them on a thread, and the first one's work stalls no call.
 def _openapi(_: Request) -> Response:
     return JSONResponse(_description())
 

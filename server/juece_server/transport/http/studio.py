@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -47,7 +47,7 @@ class Studio:
         ]
 
     async def _info(self, _: Request, caller: Caller) -> Any:
-        return asdict(await self._service.answer(requests.InfoRequest(), caller))
+        return await self._service.answer(requests.InfoRequest(), caller)
 
     async def _code(self, request: Request, _: Caller) -> Any:
         def write(body: Body) -> Any:
@@ -134,7 +134,7 @@ def _call(body: Body) -> requests.Request:
         raise InvalidArgumentError(
             f"the call has {size:,} characters; the Studio's limit for this is {MAX_CALL_CHARACTERS:,}"
         )
-    return TRANSLATIONS[body["route"]](call).request
+    return TRANSLATIONS[body["route"]].read(call).request()
 
 
 def _counts(body: Body, *names: str) -> list[int]:

@@ -1,82 +1,176 @@
-"""System One, the routes that the Chinese Decision server adds to it, and slot filling in their style."""
+"""System One, the routes that the Chinese Decision server adds to it, and slot filling in their style.
 
-from dataclasses import asdict
-from typing import Any
+Questions, types and schemas skip validation here, since the SDK's readers check them for every transport.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SkipValidation
+from pydantic.json_schema import SkipJsonSchema
 
 from juece import calls
 from juece.errors import InvalidArgumentError
-from juece.requests import GROUP_SIZE, KEEP
-from juece.results import DecideResult, Result
-from juece_server.transport.http.body import NO_IMAGES, Body
+from juece.requests import GROUP_SIZE, KEEP, MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, Request
+from juece.results import DecideResult, ExtractResult, FillSlotsResult, TournamentResult
+from juece_server.fields import Fields, about
+from juece_server.tasks.limits import MAX_ORDERS
+from juece_server.transport.http.body import NO_IMAGES
 from juece_server.transport.http.exchange import Exchange
+from juece_server.transport.http.replies import Answers, Decided, Extracted, Filled, Played, Predicted
 
 
-def system_one(body: Body) -> Exchange:
-    return _decision(body)
+class Noul(Fields):
+    type: Literal["noul"]
+    instructions: Any = None
+    criteria: dict[Literal["true", "false"], Any] | None = None
 
 
-def decide(body: Body) -> Exchange:
-    return _decision(body, task="decision")
+class Choice(Fields):
+    type: Literal["choice"]
+    instructions: Any = None
+    criteria: dict[str, Any] = about("Each option's key and description.", maxProperties=MAX_OPTIONS)
 
 
-def extract(body: Body) -> Exchange:
-    call = calls.extract(**_required(body, "text", "types"), **_given(body, "threshold"))
-    return Exchange(call.request, lambda result: _reply(result, task="extraction", text=body["text"]))
+class Score(Fields):
+    type: Literal["score"]
+    instructions: Any = None
+    criteria: list[Any] = about("The levels, lowest first.", minItems=2, maxItems=MAX_LEVELS)
 
 
-def predict(body: Body) -> Exchange:
-    if not (body.get("questions") or body.get("question")):
-        if body.get("types") is None:
+class Slot(Fields):
+    name: str | None = about("What the model looks for; the slot's key by default.", None)
+    description: str | None = None
+
+
+class Intent(Fields):
+    description: Any = None
+    slots: dict[str, Slot] | None = None
+
+
+class Schema(Fields):
+    instructions: Any = about("The question that picks the intent.", None)
+    intents: dict[str, Intent]
+
+
+def _read_by_sdk(shape: Any) -> Any:
+    return BeforeValidator(lambda given: given, json_schema_input_type=shape)
+
+
+Question = Annotated[Any, _read_by_sdk(Noul | Choice | Score)]
+Types = Annotated[Any, _read_by_sdk(dict[str, str | None] | list[str])]
+State = Annotated[Any, Field(description="Anything but a string reaches the model as compact JSON.")]
+Threshold = Annotated[float, about("The lowest score to return.", minimum=0, maximum=1)]
+
+_TEAM = {
+    "type": "choice",
+    "instructions": "Who handles this?",
+    "criteria": {"billing": "Refunds", "sales": ""},
+}
+_PLACES = {"text": "张伟明天去上海。", "types": {"人名": "人物的姓名", "城市": "地级行政区划"}}
+
+
+class SystemOne(Exchange):
+    """Answer questions about a state, for System One clients."""
+
+    example = {"state": "I was charged twice.", "questions": {"team": _TEAM}}
+    state: State
+    questions: SkipValidation[dict[str, Question] | None] = about(
+        "By name.", None, maxProperties=MAX_QUESTIONS
+    )
+    question: Question = about("In place of questions. Its answer is named q.", None)
+    orders: int = about("Average a choice over this many orders.", 1, minimum=1, maximum=MAX_ORDERS)
+    assets: SkipJsonSchema[Any] = None
+
+    def request(self, **extraction: Any) -> Request:
+        if self.assets:
+            raise InvalidArgumentError(f"assets: {NO_IMAGES}")
+        if self.question is not None and self.questions:
+            raise InvalidArgumentError("give questions or question, not both")
+        questions = self.questions if self.question is None else {"q": self.question}
+        if questions is None:
+            raise InvalidArgumentError("questions is required, and must not be null")
+        return calls.decide(self.state, questions, orders=self.orders, **extraction).request
+
+    def reply(self, result: DecideResult) -> Answers:
+        return Answers.of(result)
+
+
+class Decide(SystemOne):
+    """Answer questions about a state."""
+
+    def reply(self, result: DecideResult) -> Decided:
+        return Decided.of(result)
+
+
+class Tournament(Exchange):
+    """Choose among many options, in rounds."""
+
+    example = {"state": "I was charged twice.", "question": _TEAM}
+    state: State
+    question: Annotated[Any, _read_by_sdk(Choice)]
+    group_size: int = about("The options in a group.", GROUP_SIZE, minimum=3, maximum=26)
+    keep: int = about("How many of a group advance, up to half of group_size.", KEEP, minimum=1)
+    seed: int = about("Deals the groups.", 0, minimum=0, maximum=(1 << 32) - 1)
+
+    def request(self) -> Request:
+        return calls.tournament(
+            self.state, self.question, group_size=self.group_size, keep=self.keep, seed=self.seed
+        ).request
+
+    def reply(self, result: TournamentResult) -> Played:
+        return Played.of(result, candidates=len(result.ranking), group_size=self.group_size, keep=self.keep)
+
+
+class Extract(Exchange):
+    """Find spans of the given types in a text."""
+
+    example = _PLACES
+    text: str
+    types: Types = about("Names with descriptions, or names alone. The model follows the descriptions most.")
+    threshold: Threshold = 0
+
+    def request(self) -> Request:
+        return calls.extract(self.text, self.types, threshold=self.threshold).request
+
+    def reply(self, result: ExtractResult) -> Extracted:
+        return Extracted.of(result, text=self.text)
+
+
+class Predict(SystemOne):
+    """Decide, extract, or both. With both, the state and the text stand in for each other."""
+
+    example = _PLACES | {"question": {"type": "noul", "instructions": "是否提到出行？"}}
+    state: State = None
+    text: str | None = None
+    types: Types = None
+    threshold: Threshold = 0
+
+    def request(self, **_: Any) -> Request:
+        if self.questions or self.question:
+            extraction = {"types": self.types, "text": self.text, "threshold": self.threshold}
+            return super().request(**extraction if self.types else {})
+        if self.types is None:
             raise InvalidArgumentError("give questions, types or both")
-        return extract(body)
-    if not body.get("types"):
-        return decide(body)
-    settings = _given(body, "types", "text", "threshold", "orders")
-    call = calls.decide(body.get("state"), _questions(body), **settings)
-    text = settings.get("text", body.get("state"))
-    return Exchange(call.request, lambda result: _reply(result, task="decision+extraction", text=text))
+        return Extract.read({"text": self.text, "types": self.types, "threshold": self.threshold}).request()
+
+    def reply(self, result: DecideResult | ExtractResult) -> Decided | Extracted | Predicted:  # type: ignore[override]
+        kind = Extracted if isinstance(result, ExtractResult) else Predicted if self.types else Decided
+        return kind.of(result, text=self.state if self.text is None else self.text)
 
 
-def tournament(body: Body) -> Exchange:
-    rules: dict[str, Any] = {"group_size": GROUP_SIZE, "keep": KEEP} | _given(body, "group_size", "keep")
-    call = calls.tournament(**_required(body, "state", "question"), **rules, **_given(body, "seed"))
-    return Exchange(call.request, lambda result: _reply(result, candidates=len(result.ranking), **rules))
+class Slots(Exchange):
+    """Pick a query's intent, and fill that intent's slots."""
 
+    example = {
+        "query": "把书房的灯关掉",
+        "schema": {"intents": {"关灯": {"slots": {"房间": {}}}, "闲聊": {}}},
+    }
+    query: str
+    intents: Annotated[Any, _read_by_sdk(Schema)] = Field(alias="schema")
+    threshold: Threshold = 0
 
-def slots(body: Body) -> Exchange:
-    call = calls.fill_slots(**_required(body, "query", "schema"), **_given(body, "threshold"))
-    return Exchange(call.request, _reply)
+    def request(self) -> Request:
+        return calls.fill_slots(self.query, self.intents, threshold=self.threshold).request
 
-
-def _decision(body: Body, **echoed: str) -> Exchange:
-    if body.get("assets"):
-        raise InvalidArgumentError(f"assets: {NO_IMAGES}")
-    call = calls.decide(body.get("state"), _questions(body), **_given(body, "orders"))
-
-    def reply(result: DecideResult) -> dict[str, Any]:
-        return {name: value for name, value in _reply(result, **echoed).items() if name != "entities"}
-
-    return Exchange(call.request, reply)
-
-
-def _questions(body: Body) -> Any:
-    if body.get("question") is None:
-        return _required(body, "questions")["questions"]
-    if body.get("questions"):
-        raise InvalidArgumentError("give questions or question, not both")
-    return {"q": body["question"]}
-
-
-def _given(body: Body, *names: str) -> dict[str, Any]:
-    return {name: body[name] for name in names if body.get(name) is not None}
-
-
-def _required(body: Body, *names: str) -> dict[str, Any]:
-    for name in names:
-        if body.get(name) is None:
-            raise InvalidArgumentError(f"{name} is required, and must not be null")
-    return _given(body, *names)
-
-
-def _reply(result: Result, **echoed: Any) -> dict[str, Any]:
-    return echoed | result.to_json() | {"usage": asdict(result.usage) | {"output_tokens": 0}}
+    def reply(self, result: FillSlotsResult) -> Filled:
+        return Filled.of(result)

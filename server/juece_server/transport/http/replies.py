@@ -1,0 +1,84 @@
+"""The replies of the System One and Chinese Decision routes."""
+
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+from typing_extensions import TypedDict
+
+from juece import results
+from juece.questions import QuestionType
+from juece_server.fields import about
+from juece_server.transport.http.exchange import Answered, Reply
+
+
+class Answer(TypedDict, total=False):
+    """Always has its type, the field of that name, probabilities and confidence."""
+
+    type: QuestionType
+    noul: Annotated[float, about("The probability of yes.")]
+    choice: Annotated[str, about("The likeliest option.")]
+    score: Annotated[float, about("The expected level, counted from 0.")]
+    probabilities: dict[str, float]
+    confidence: Annotated[float, about("0 if all options are as likely, 1 if one is certain. Not accuracy.")]
+    legend: Annotated[dict[str, Any], about("A score's levels.")]
+    tournament: Annotated[bool, about("The options were played in rounds.")]
+
+
+_Answer = Annotated[Answer, BeforeValidator(results.Answer.to_json)]
+
+
+class Answers(Answered):
+    answers: dict[str, _Answer]
+
+
+class Decided(Answers):
+    task: Literal["decision", "decision+extraction"] = "decision"
+
+
+class Extracted(Answered):
+    task: Literal["extraction", "decision+extraction"] = "extraction"
+    text: str
+    entities: list[results.Entity] = about("Offsets count code points, not bytes or UTF-16 units.")
+
+
+class Predicted(Decided, Extracted):
+    task: Literal["decision+extraction"] = "decision+extraction"
+
+
+class Played(Answered):
+    answer: _Answer = about("Of the final, so it covers the finalists only.")
+    ranking: dict[str, float] = about("Every option, likeliest first.")
+    rounds: list[results.Round]
+    candidates: int
+    group_size: int
+    keep: int
+    decisions: int = about("Questions asked, with the final.")
+
+
+class Filled(Answered):
+    intent: str
+    intent_probability: float = about("At temperature 1, so not calibrated.")
+    slots: dict[str, str] = about("The best value of each slot.")
+    spans: list[results.SlotSpan] = about("Highest score first.")
+
+
+class SystemOneModel(Reply):
+    name: str
+    description: str
+    release_date: date = about("When the model's files were last written.")
+
+
+class OpenAiModel(Reply):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "juece"
+
+
+class Models(Reply):
+    """In System One's form and in OpenAI's, which share no field."""
+
+    models: list[SystemOneModel]
+    object: Literal["list"] = "list"
+    data: list[OpenAiModel]

@@ -13,6 +13,7 @@ from starlette.routing import Route
 
 from juece.errors import UnavailableError, error_for
 from juece_server.service.service import Caller
+from juece_server.transport.http.connections import certificate
 from juece_server.transport.observe import observed
 from juece_server.transport.security import Security
 
@@ -21,7 +22,7 @@ from juece_server.transport.security import Security
 def admitted(security: Security, path: str, request: Request) -> Iterator[Caller]:
     """Check the key, and log and count the call."""
     with observed(path, request.state.request_id):
-        scope = security.scope(request.headers.get("authorization"), request.state.certificate)
+        scope = security.scope(request.headers.get("authorization"), certificate(request))
         try:
             yield Caller(scope)
         except ClientDisconnect:

@@ -14,8 +14,8 @@ from juece_cli import main
 ROOT = Path(__file__).parent.parent
 LIBRARIES = ["client_py/juece", "server"]
 FLAG = re.compile(r"(?<![\w-])--[a-z]")
-# Command lines of other programs, and of the Studio's own process.
-COMMAND_LINES = {"snippets.py", "scoring.py", "evaluation.py"}
+# Command lines of other programs.
+COMMAND_LINES = {"snippets.py"}
 
 
 def test_no_library_names_a_flag():

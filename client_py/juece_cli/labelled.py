@@ -1,6 +1,6 @@
 """What `juece eval` and `juece thresholds` share: labelled files in, and a run out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
@@ -10,9 +10,8 @@ import click
 from tqdm import tqdm
 
 from juece.client import Client
-from juece.errors import InvalidArgumentError
 from juece.evaluation.predict import predict, steps
-from juece.evaluation.records import Record, read_records, stratified_sample
+from juece.evaluation.records import Record, gold_columns, only_labelled, read_records, stratified_sample
 from juece.evaluation.runs import Run
 from juece.tables import Layout
 from juece.task_file import Task, load_task
@@ -40,46 +39,25 @@ class Source:
             if self.task or self.gold or self.orders or sample or shuffles or self.layout != Layout():
                 raise click.UsageError("a saved run is scored as it is; options that read or ask need DATA")
             return Run.load(self.saved)
-        task, rows = self.read()
-        records = list(only_labelled(rows))
-        records = stratified_sample(records, sample or len(records), seed)
-        with tqdm(total=steps(records), unit="row", disable=None, leave=False) as progress:
-            return predict(self.client, records, task, shuffles=shuffles, seed=seed, advance=progress.update)
-
-    def read(self) -> tuple[Task, Iterator[Record]]:
-        """The task, and the files' rows one at a time."""
         task = load_task(self.task) if self.task else Task()
         if self.orders and task.tournament is not None:
             raise click.UsageError("a tournament takes no --orders")
         task = replace(task, orders=self.orders or task.orders)
-        return task, read_rows(self.data, task, self.layout, self.gold)
+        records = list(only_labelled(read_rows(self.data, task, self.layout, self.gold), say_unlabelled))
+        records = stratified_sample(records, sample or len(records), seed)
+        with tqdm(total=steps(records), unit="row", disable=None, leave=False) as progress:
+            return predict(self.client, records, task, shuffles=shuffles, seed=seed, advance=progress.update)
 
 
 def read_rows(data: Sequence[Path], task: Task, layout: Layout, gold: Sequence[str]) -> Iterator[Record]:
-    columns = dict(_gold_column(given, task) for given in gold)
+    columns = gold_columns(gold, task)
     if len({path.resolve() for path in data}) < len(data):
         raise click.UsageError("a file is given twice")
     return (row for path in data for row in read_records(path, task, layout, columns))
 
 
-def _gold_column(given: str, task: Task) -> tuple[str, str]:
-    question, equals, column = given.partition("=")
-    if not equals and len(task.questions) != 1:
-        raise click.UsageError("unless the task has one question, give --gold as QUESTION=COLUMN")
-    return (question, column) if equals else (next(iter(task.questions)), given)
-
-
-def only_labelled(rows: Iterable[Record], quiet: bool = False) -> Iterator[Record]:
-    """The rows that have a label. Unless `quiet`, it ends by saying how many had none."""
-    counts = {True: 0, False: 0}
-    for record in rows:
-        counts[record.labelled] += 1
-        if record.labelled:
-            yield record
-    if not counts[True]:
-        raise InvalidArgumentError("no row has a label")
-    if counts[False] and not quiet:
-        click.echo(f"Rows left out for having no label: {counts[False]:,}", err=True)
+def say_unlabelled(count: int) -> None:
+    click.echo(f"Rows left out for having no label: {count:,}", err=True)
 
 
 def with_data(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,5 @@
 """The options of every command that reads a table."""
 
-import codecs
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -21,18 +20,10 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--sheet", help="The sheet of a workbook.")
     @click.option("--header-row", type=click.IntRange(1), help="The row with the columns' names, from 1.")
-    @click.option("--encoding", callback=_encoding, help="The input's encoding, if not UTF-8, UTF-16 or GBK.")
+    @click.option("--encoding", help="The input's encoding, if not UTF-8, UTF-16 or GBK.")
     @wraps(command)
     def laid_out(**options: Any) -> None:
         layout = Layout(*map(options.pop, ("text", "encoding", "sheet", "header_row")))
         command(layout=layout, **options)
 
     return laid_out
-
-
-def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    try:
-        "".encode(name or "utf-8")
-    except LookupError:
-        raise click.BadParameter(f"there is no text encoding {name}") from None
-    return name and codecs.lookup(name).name

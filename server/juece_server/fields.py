@@ -27,7 +27,7 @@ class Fields(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", str_max_length=1 << 30)
 
     @classmethod
-    def read(cls, given: object) -> Self:
+    def read(cls, given: object, name: str = "the body") -> Self:
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -35,7 +35,7 @@ class Fields(BaseModel):
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
         wording = _FAULTS.get(fault["type"], "").format_map(fault.get("ctx", {}))
         wording = wording or fault["msg"].replace("Input should", "must")
-        raise InvalidArgumentError(f"{place[1:] or 'the body'} {wording}")
+        raise InvalidArgumentError(f"{place[1:] or name} {wording}")
 
     @model_validator(mode="before")
     @classmethod

@@ -5,13 +5,14 @@ import base64
 import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
 
 from juece.errors import FailedPreconditionError, ResourceExhaustedError
 from juece_server.studio import evaluation
+from juece_server.studio.upload import read_upload
 from tests.http.calling import BODY, QUESTIONS, connect, message
 from tests.servers import until
 
@@ -68,6 +69,9 @@ def test_the_guards_of_other_routes_apply(steered, name):
         ("evaluation", {}, "data must be an object"),
         ("evaluation", {"data": {"name": "a.csv", "base64": "汉"}}, "not valid base64"),
         ("evaluation", upload(1, run=["run.json"]), "unknown field 'run'"),
+        ("evaluation", upload(1, header_row="two"), "header_row must be an integer"),
+        ("evaluation", upload(1, flips=4), "flips must be less than or equal to 3"),
+        ("evaluation", upload(1, encoding="hex"), "no text encoding"),
         ("evaluation", upload(10_001, "../../a\0.csv"), "more than 10,000 rows"),
     ],
 )
@@ -112,7 +116,7 @@ def test_stopping_the_server_ends_a_load_test_with_an_error(fake):
 
 
 def evaluate():
-    asyncio.run(evaluation.run(evaluation.read_upload(upload(1)), lambda _: nullcontext(), None))
+    asyncio.run(evaluation.run(None, read_upload(upload(1)), None, None))
 
 
 @pytest.mark.parametrize(("limit", "cause"), [("MAX_MEMORY", "MiB of memory"), ("MAX_SECONDS", "minutes")])

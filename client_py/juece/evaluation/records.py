@@ -1,7 +1,7 @@
 """Labelled rows, from records in JSON Lines or from any table. docs/evaluation.md has the forms."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +55,28 @@ def read_records(
         except InvalidArgumentError as error:
             cause = error.message.removeprefix(f"{reader.table.path}: ")
             raise reader.table.refuse(f"row {row.number:,}: {cause}") from None
+
+
+def gold_columns(given: Sequence[str], task: Task) -> dict[str, str]:
+    """Read entries of the form QUESTION=COLUMN. A task with one question needs only the column."""
+    if len(task.questions) != 1 and not all("=" in entry for entry in given):
+        raise InvalidArgumentError("unless the task has one question, give `gold` as QUESTION=COLUMN")
+    return dict(entry.split("=", 1) if "=" in entry else [*task.questions, entry] for entry in given)
+
+
+def only_labelled(
+    rows: Iterable[Record], left_out: Callable[[int], object] = lambda _: None
+) -> Iterator[Record]:
+    """The rows that have a label. At the end, `left_out` hears how many had none, if any."""
+    counts = {True: 0, False: 0}
+    for record in rows:
+        counts[record.labelled] += 1
+        if record.labelled:
+            yield record
+    if not counts[True]:
+        raise InvalidArgumentError("no row has a label")
+    if counts[False]:
+        left_out(counts[False])
 
 
 def stratified_sample(records: Sequence[Record], size: int, seed: int = 0) -> list[Record]:

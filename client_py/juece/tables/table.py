@@ -1,5 +1,6 @@
 """What every format's reader and writer look like."""
 
+import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,15 @@ class Layout:
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None  # from 1
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InvalidArgumentError(
+                f"`encoding`: there is no text encoding {quote(self.encoding)}"
+            ) from None
+        object.__setattr__(self, "encoding", self.encoding and codecs.lookup(self.encoding).name)
 
 
 class Row(NamedTuple):

@@ -18,10 +18,11 @@ def line(value: object) -> bytes:
 
 async def answer_all(service: Service, requests: Iterable[Request], caller: Caller) -> list[Any]:
     """As a stream, which gives way to other callers' short calls and takes none of their queue."""
-
-    async def inputs() -> AsyncIterator[Input]:
-        for request in requests:
-            yield "", request
-
-    async with aclosing(service.stream(inputs(), caller)) as batches:
+    inputs = as_inputs(("", request) for request in requests)
+    async with aclosing(service.stream(inputs, caller)) as batches:
         return [item.unwrap() async for batch in batches for item in batch]
+
+
+async def as_inputs(inputs: Iterable[Input]) -> AsyncIterator[Input]:
+    for one in inputs:
+        yield one

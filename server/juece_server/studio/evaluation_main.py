@@ -1,17 +1,20 @@
-"""The process of an evaluation. Its argument is a folder of uploads, and it writes lines of JSON."""
+"""The process of an evaluation. It and the server exchange pickles, over its standard input and output."""
 
+import itertools
 import json
 import os
-import pkgutil
+import pickle
 import re
 import sys
 import traceback
-from pathlib import Path
+from collections.abc import Generator
+from typing import Any
 
-import click
+from juece.api import Api
+from juece.calls import Call, StreamCall
+from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for, reword
 
-from juece.errors import JueceError, reword
-
+BATCH = 64  # requests at a time: enough to fill a step, and few enough to unpickle without a stall
 MAX_MESSAGE = 2000
 FORM = {
     "text": 'the field "Text columns"',
@@ -23,37 +26,54 @@ FORM = {
 }
 
 
-def say(**fields: object) -> None:
-    print(json.dumps(fields), flush=True)
+def _send(message: object) -> None:
+    data = pickle.dumps(message)
+    sys.stdout.buffer.write(len(data).to_bytes(8) + data)
+    sys.stdout.flush()
 
 
-def main(folder: str) -> None:
+def _receive() -> Any:
+    return pickle.load(sys.stdin.buffer)
+
+
+class _Server(Api):
+    def _call(self, call: Call[Any]) -> Any:
+        _send(call.request)
+        return _receive()
+
+    def _stream(self, call: StreamCall[Any]) -> Generator[Any, None, None]:
+        prepared = itertools.starmap(call.prepare, enumerate(call.inputs))  # type: ignore[arg-type]
+        while waiting := len(inputs := list(itertools.islice(prepared, BATCH))):
+            _send(inputs)
+            while waiting:
+                waiting -= len(outcomes := _receive())
+                yield from outcomes
+
+    def close(self) -> None:
+        pass
+
+
+def main() -> None:
     os.nice(10)  # the engine comes first
-
-    def fail(message: str, code: str, **more: str) -> None:
-        say(
-            error=re.sub(rf"{re.escape(folder)}/(data/|task/)?", "", message)[:MAX_MESSAGE], code=code, **more
-        )
-
+    folder, upload = _receive()
     try:
-        command = pkgutil.resolve_name("juece_server.studio.scoring:score")  # needs the data extra
-        command.main(json.loads(Path(folder, "arguments").read_text()), standalone_mode=False, obj=say)
+        from juece_server.studio.scoring import score  # needs the data extra
+
+        score(upload, folder, _Server(), lambda **fields: _send(json.dumps(fields).encode() + b"\n"))
     except JueceError as error:
-        fail(reword(error.message, FORM), error.code.name)
-    except click.ClickException as error:
-        fail(error.format_message(), "INVALID_ARGUMENT")
+        message = re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", reword(error.message, FORM))
+        _send(error_for(error.code, message[:MAX_MESSAGE]))
     except ModuleNotFoundError as error:
-        fail(
+        message = (
             f"evaluation needs the 'data' extra on the server ({error.name} is missing). "
-            "In a clone of Juece, run: pip install '.[data]'. The server need not be restarted",
-            "FAILED_PRECONDITION",
+            "In a clone of Juece, run: pip install '.[data]'. The server need not be restarted"
         )
+        _send(FailedPreconditionError(message))
     except Exception as error:  # its message may quote the file, so only its place is logged
-        trace = "".join(traceback.format_tb(error.__traceback__))
-        fail(
-            f"the evaluation failed with {type(error).__name__}; the log says where", "INTERNAL", trace=trace
-        )
+        failure = InternalError(f"the evaluation failed with {type(error).__name__}; the log says where")
+        failure.add_note("".join(traceback.format_tb(error.__traceback__)))
+        _send(failure)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

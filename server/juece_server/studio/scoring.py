@@ -4,35 +4,35 @@ import itertools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-import click
-
+from juece.api import Api
 from juece.errors import InvalidArgumentError
 from juece.evaluation import render
 from juece.evaluation.certify import certify_run, rows_needed
 from juece.evaluation.predict import predict, steps
+from juece.evaluation.records import gold_columns, only_labelled, read_records
 from juece.evaluation.report import report
 from juece.evaluation.runs import Run
-from juece_cli.labelled import Source, only_labelled, with_source
-from juece_cli.thresholds import with_target
+from juece.tables import Layout
+from juece.task_file import Task, load_task
+from juece_server.studio.upload import Upload
 
 MAX_ROWS = 10_000
 REPORT_SECONDS = 0.2
 
 
-@click.command()
-@click.option("--flips", type=click.IntRange(0, 3), default=0)
-@with_target
-@with_source
-def score(source: Source, flips: int, max_error: float, level: float) -> None:
-    say = click.get_current_context().obj
-    task, rows = source.read()
+def score(upload: Upload, folder: Path, server: Api, say: Callable[..., None]) -> None:
+    options = upload.options
+    task = load_task(upload.task.save(folder / "task")) if upload.task else Task()
+    layout = Layout(tuple(options.text), options.encoding, options.sheet, options.header_row)
+    rows = read_records(upload.data.save(folder / "data"), task, layout, gold_columns(options.gold, task))
     first = list(itertools.islice(rows, MAX_ROWS + 1))
     if len(first) > MAX_ROWS:
         raise InvalidArgumentError(f"the file has more than {MAX_ROWS:,} rows; `juece eval` takes any number")
-    records = list(only_labelled(first, quiet=True))
-    run = predict(source.client, records, task, shuffles=flips, advance=_progress(say, steps(records)))
+    records = list(only_labelled(first))
+    run = predict(server, records, task, shuffles=options.flips, advance=_progress(say, steps(records)))
     scored = report(run)
     say(
         result={
@@ -42,7 +42,7 @@ def score(source: Source, flips: int, max_error: float, level: float) -> None:
             "tables": [table._asdict() for table in render.tables(scored)],
             "matrices": {name: _matrix(details) for name, details in scored["details"].items()},
             "html": render.html(scored),
-            "thresholds": _thresholds(run, max_error, level),
+            "thresholds": _thresholds(run, options.max_error, options.level),
         }
     )
 

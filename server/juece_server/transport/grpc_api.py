@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -86,30 +86,6 @@ class DecisionService:
                     metrics.STREAM_ITEMS.labels(code).inc(count)
                 for reply in _replies(rpc, batch):
                     await _sent(context.write(reply.SerializeToString()))
-
-
-class _ForOneCaller(DecisionService):
-    def __init__(self, service: Service, caller: Caller) -> None:
-        super().__init__(service, Security())
-        self._only = caller
-
-    def _caller(self, metadata: dict[str, str], context: Context) -> Caller:
-        return self._only
-
-
-@asynccontextmanager
-async def serving_privately(service: Service, caller: Caller, target: str) -> AsyncIterator[None]:
-    """Take calls in the name of an admitted caller. `target` must be a Unix socket in a private folder."""
-    server = grpc.aio.server(handlers=[_ForOneCaller(service, caller).handler()])
-    try:
-        server.add_insecure_port(target)
-    except RuntimeError:
-        raise OSError("its path is too long for a socket, or it cannot hold one") from None
-    try:
-        await server.start()
-        yield
-    finally:
-        await server.stop(0)
 
 
 async def _sent(sending: Awaitable[None]) -> None:

@@ -81,14 +81,17 @@ export function evaluation() {
         "Studio 最多接收 3 MB，更大的文件请使用 juece eval。",
       );
     }
-    const lines = (name) => [name, settings[name].split("\n").filter((line) => line.trim())];
+    const lines = (name) => settings[name].split("\n").filter((line) => line.trim());
+    const row = settings["header-row"].trim();
     const options = {
-      ...Object.fromEntries(["text", "gold", "sheet", "header-row", "encoding"].map(lines)),
-      ...{
-        flips: [String(settings.flips)],
-        "max-error": [`${settings.error}%`],
-        level: [`${settings.level}%`],
-      },
+      text: lines("text"),
+      gold: lines("gold"),
+      sheet: lines("sheet")[0],
+      header_row: /^\d+$/.test(row) ? Number(row) : row || null,
+      encoding: settings.encoding.trim() || null,
+      flips: settings.flips,
+      max_error: Number(`${settings.error}e-2`), // dividing would not give the nearest number
+      level: Number(`${settings.level}e-2`),
     };
     const [meter, said] = [
       h("progress", { "aria-label": t("Progress", "进度") }),

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,7 +16,7 @@ from juece.requests import as_count
 from juece_server.service.service import Caller, Service
 from juece_server.studio import evaluation, load, robustness, snippets
 from juece_server.studio.background import Emit, line
-from juece_server.transport.grpc_api import serving_privately
+from juece_server.studio.upload import read_upload
 from juece_server.transport.http.api import TRANSLATIONS
 from juece_server.transport.http.body import Body, read_body
 from juece_server.transport.http.guard import admitted, guarded, while_connected
@@ -71,17 +70,16 @@ class Studio:
         return await while_connected(request, robustness.compare(self._service, variants, caller))
 
     async def _evaluation(self, request: Request, caller: Caller, emit: Emit) -> None:
-        upload = await read_body(request, evaluation.read_upload)
-        listen = partial(serving_privately, self._service, caller)
-        await while_connected(request, self._alone(partial(evaluation.run, upload, listen, emit)))
+        upload = await read_body(request, read_upload)
+        await while_connected(request, self._alone(evaluation.run, upload, caller, emit))
 
     async def _load(self, request: Request, caller: Caller, emit: Emit) -> None:
         test = await read_body(
             request, lambda body: load.LoadTest(_call(body), *_counts(body, "callers", "seconds"))
         )
-        await while_connected(request, self._alone(partial(load.run, self._service, test, caller, emit)))
+        await while_connected(request, self._alone(load.run, test, caller, emit))
 
-    async def _alone(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    async def _alone(self, run: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> None:
         self._service.check_serving()
         try:
             async with asyncio.timeout(TURN_SECONDS):
@@ -91,7 +89,7 @@ class Studio:
                 "another evaluation or load test is running, and the server runs one at a time", 5
             ) from None
         try:
-            await run()
+            await run(self._service, *arguments)
         finally:
             self._turn.release()
 

@@ -24,7 +24,7 @@ class Fields(BaseModel):
     """A null counts as absent. Give each list `fail_fast`, or a flood of bad entries is reported whole."""
 
     # Any bound on a string's length makes pydantic refuse lone surrogates.
-    model_config = ConfigDict(strict=True, extra="forbid", str_max_length=1 << 30)
+    model_config = ConfigDict(strict=True, extra="forbid", str_min_length=0)
 
     @classmethod
     def read(cls, given: object, name: str = "the body") -> Self:

@@ -111,6 +111,12 @@ def test_a_bad_request_names_its_cause(decide, state, question, cause):
     assert caught.value.type == "invalid_request_error" and caught.value.request_id
 
 
+def test_a_lone_surrogate_in_a_name_is_refused(steered):
+    body = json.dumps({"input": "x", "questions": [PREDICATE | {"name": "\ud800"}]})
+    response = steered.http.post("/v1/decisions", content=body)
+    assert response.status_code == 400 and "name has a lone surrogate" in response.text
+
+
 def test_a_wrong_key(keyed):
     with connect(keyed, "wrong") as sdk, pytest.raises(openai.AuthenticationError, match="key is wrong"):
         sdk.decisions.create(model="any", input="x", questions=[PREDICATE])

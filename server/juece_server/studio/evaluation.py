@@ -36,11 +36,12 @@ async def run(service: Service, upload: Upload, caller: Caller, emit: Emit) -> N
     """Pass on the process's lines: its progress, then its result."""
 
     async def answer(asked: Any) -> None:
-        if not isinstance(asked, list):
-            return writer.write(pickle.dumps(await service.answer(asked, caller)))
-        async with aclosing(service.stream(as_inputs(asked), caller)) as batches:
-            async for batch in batches:
-                writer.write(pickle.dumps(batch))
+        if isinstance(asked, list):
+            async with aclosing(service.stream(as_inputs(asked), caller)) as batches:
+                async for batch in batches:
+                    writer.write(pickle.dumps(batch))
+        else:
+            writer.write(pickle.dumps(await service.answer(asked, caller)))
 
     with using_temporary_folder():
         folder = tempfile.TemporaryDirectory(prefix="juece-")

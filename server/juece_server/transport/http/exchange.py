@@ -3,15 +3,19 @@
 from abc import abstractmethod
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from juece.requests import Request
 from juece.results import Result
 from juece_server.fields import Fields, about
 
 
-class Reply(BaseModel, from_attributes=True, json_schema_serialization_defaults_required=True):
-    pass
+def _always_sent(schema: dict[str, Any]) -> None:
+    schema["required"] = list(schema["properties"])
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(from_attributes=True, json_schema_extra=_always_sent)
 
 
 class Usage(Reply):

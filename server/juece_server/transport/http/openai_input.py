@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Discriminator, Field, GetPydanticSchema, ValidationError, WrapValidator
+from pydantic import Discriminator, Field, GetPydanticSchema, ValidationError, WrapValidator
 
 from juece.values import Json, show, text
 from juece_server.fields import Fields
@@ -36,8 +36,13 @@ def _text_or_list(entry: Any, read: Callable[[list[Any]], Json]) -> GetPydanticS
 
 
 class TextPart(Fields, extra="ignore"):
-    type: Literal["input_text", "output_text", "refusal"]
-    text: str = Field(validation_alias=AliasChoices("text", "refusal"), description="Or refusal, in one.")
+    type: Literal["input_text", "output_text"]
+    text: str
+
+
+class Refusal(Fields, extra="ignore"):
+    type: Literal["refusal"]
+    text: str = Field(alias="refusal")
 
 
 class JsonPart(Fields, extra="ignore"):
@@ -50,7 +55,7 @@ class JsonPart(Fields, extra="ignore"):
 
 
 Part = Annotated[
-    TextPart | JsonPart,
+    TextPart | Refusal | JsonPart,
     Discriminator("type"),
     otherwise(f"input_text, output_text, refusal or input_json; {NO_IMAGES}"),
 ]

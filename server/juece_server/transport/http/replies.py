@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, with_config
 from typing_extensions import TypedDict
 
 from juece import results
@@ -12,6 +12,7 @@ from juece_server.fields import about
 from juece_server.transport.http.exchange import Answered, Reply
 
 
+@with_config(extra="allow")
 class Answer(TypedDict, total=False):
     """Always has its type, the field of that name, probabilities and confidence."""
 
@@ -33,17 +34,17 @@ class Answers(Answered):
 
 
 class Decided(Answers):
-    task: Literal["decision", "decision+extraction"] = "decision"
+    task: str = "decision"
 
 
 class Extracted(Answered):
-    task: Literal["extraction", "decision+extraction"] = "extraction"
+    task: str = "extraction"
     text: str
     entities: list[results.Entity] = about("Offsets count code points, not bytes or UTF-16 units.")
 
 
 class Predicted(Decided, Extracted):
-    task: Literal["decision+extraction"] = "decision+extraction"
+    task: str = "decision+extraction"
 
 
 class Played(Answered):

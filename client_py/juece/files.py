@@ -4,7 +4,7 @@ import glob
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,8 +12,13 @@ from juece.errors import FailedPreconditionError, InvalidArgumentError
 
 
 @contextmanager
-def replacing(path: Path, *, folder: bool = False, overwrite: bool = True) -> Iterator[Path]:
-    """Give an empty draft of the same name, which takes the place of `path` if the block succeeds."""
+def replacing(
+    path: Path, *, sources: Iterable[Path] = (), folder: bool = False, overwrite: bool = True
+) -> Iterator[Path]:
+    """Give an empty draft of the same name, which takes the place of `path` if the block succeeds.
+
+    The result is no more open than any of the `sources`, whose text it holds.
+    """
     try:
         if folder:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -21,10 +26,12 @@ def replacing(path: Path, *, folder: bool = False, overwrite: bool = True) -> It
         with tempfile.TemporaryDirectory(prefix=_beside(path).name, dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
             draft.mkdir() if folder else draft.touch()
-            mode = draft.stat().st_mode & 0o666
+            mode = _least_open(draft, sources)
             yield draft
+            if folder:
+                mode &= draft.stat().st_mode  # the block may have closed it
             for file in draft.iterdir() if folder else [draft]:
-                file.chmod(mode)  # safetensors would let only the owner read its files
+                file.chmod(mode & 0o666)  # safetensors would let only the owner read its files
                 _sync(file, os.O_RDWR)
             if folder:
                 _sync(draft, os.O_RDONLY)
@@ -40,8 +47,8 @@ def replacing(path: Path, *, folder: bool = False, overwrite: bool = True) -> It
         raise FailedPreconditionError(f"{path} was not written: {cause}") from None
 
 
-def write(path: Path, content: str) -> None:
-    with replacing(path) as draft:
+def write(path: Path, content: str, sources: Iterable[Path] = ()) -> None:
+    with replacing(path, sources=sources) as draft:
         draft.write_text(content, encoding="utf-8")
 
 
@@ -56,6 +63,16 @@ def recover(path: Path) -> None:
 def require_new(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InvalidArgumentError(f"{folder} exists already; name a new folder")
+
+
+def _least_open(draft: Path, sources: Iterable[Path]) -> int:
+    made = draft.stat()
+    mode = made.st_mode
+    for source in map(os.stat, sources):
+        others = source.st_mode & 0o007
+        group = source.st_mode & 0o070 if source.st_gid == made.st_gid else others << 3
+        mode &= 0o700 | group | others
+    return mode
 
 
 def _swap(draft: Path, folder: Path) -> None:

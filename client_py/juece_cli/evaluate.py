@@ -55,7 +55,7 @@ def evaluate(
         raise click.UsageError("--save would overwrite the baseline")
     run = source.run(sample, flips, seed)
     if save:
-        write(save, run.dumps())
+        write(save, run.dumps(), source.files)
     scored = report(run, earlier, seed)
     if as_json:
         click.echo(json.dumps(scored, ensure_ascii=False))
@@ -64,7 +64,7 @@ def evaluate(
         for table in render.tables(scored):
             _draw(table)
     if html:
-        write(html, render.html(scored))
+        write(html, render.html(scored), source.files)
     if failed := scored["overall"]["failed"]:
         click.echo(f"{failed:,} of {len(run.cases):,} cases failed, and are in no metric.", err=True)
         sys.exit(FAILED_ROWS)

@@ -32,6 +32,10 @@ class Source:
     orders: int | None
     saved: Path | None
 
+    @property
+    def files(self) -> Sequence[Path]:
+        return [self.saved] if self.saved else self.data
+
     def run(self, sample: int | None = None, shuffles: int = 0, seed: int = 0) -> Run:
         if bool(self.data) == bool(self.saved):
             raise click.UsageError("give either DATA or --run")

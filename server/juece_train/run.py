@@ -98,6 +98,7 @@ class Run:
             advice = "a run; add `resume`, or" if begun else "other files;"
             raise InvalidArgumentError(f"{self.folder} holds {advice} name a new folder")
         with replacing(self._data, folder=True) as draft:
+            draft.chmod(0o700)  # it holds a copy of the records
             written = write_corpus(draft, records, settings.hold_out, settings.seed)
             settings.check_sources(Corpus(draft).sources)
             manifest = Manifest(settings=settings, base=base, records=written)

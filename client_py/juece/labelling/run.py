@@ -155,7 +155,7 @@ class Run:
             bar.update()
             return cells
 
-        with replacing(self._job.output, overwrite=False) as draft:
+        with replacing(self._job.output, sources=[self._job.input], overwrite=False) as draft:
             with bar:
                 self._writer.write(draft, answer)
             self._check_files()

@@ -5,6 +5,7 @@ import json
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ class State:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.Lock()  # a stream reads `pending` on its own thread
+        with suppress(FileExistsError):  # It holds the texts. SQLite gives its journal the same mode.
+            path.touch(0o600, exist_ok=False)
         self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
         try:
             self._claim()

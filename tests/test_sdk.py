@@ -1,7 +1,6 @@
 """Retries, the command line and the installed package."""
 
 import asyncio
-import errno
 import inspect
 import json
 import subprocess
@@ -16,7 +15,6 @@ from click.testing import CliRunner
 
 import juece
 from juece import AsyncClient, Client, Noul
-from juece.files import replacing, write
 from juece.v1 import decision_pb2 as pb
 from juece_cli import main
 from tests.servers import ROOT, TINY, free_port, run
@@ -135,14 +133,6 @@ def test_decide_takes_a_task_and_standard_input(server, client, tmp_path):
 def test_decide_refuses_input_in_another_encoding():
     done = CliRunner().invoke(main, ["decide", "-", "-q", "?"], input="退款".encode("gbk"))
     assert done.exit_code == 1 and "not UTF-8" in done.stderr
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    write(path := tmp_path / "kept.json", "old")
-    with pytest.raises(juece.JueceError, match=r"kept\.json was not written"), replacing(path) as draft:
-        draft.write_text("half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
 
 
 def test_decide_names_a_server_that_is_not_there():

@@ -154,3 +154,11 @@ def test_outputs_replace_their_own_earlier_files(juece):
     assert [
         juece("eval rows.jsonl --task task.json --html r.html --save r.json").exit_code for _ in "12"
     ] == [0, 0]
+
+
+def test_what_is_saved_of_private_rows_is_private(juece):
+    save([{"text": "secret", "gold": "a"}])
+    Path("rows.jsonl").chmod(0o600)
+    juece("eval rows.jsonl --task task.json --save one.json --html one.html")
+    juece("eval --run one.json --html two.html")
+    assert [Path(name).stat().st_mode & 0o077 for name in ("one.json", "one.html", "two.html")] == [0, 0, 0]

@@ -193,3 +193,14 @@ def test_routes(desk, stub):
     ]
     stub.fingerprint = "two"
     assert "certified for the model" in desk.label("--thresholds", desk / "t.json", output="c.csv", status=1)
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.xlsx", "out.parquet", "out.jsonl"])
+def test_a_private_input_stays_private(desk, stub, output):
+    desk.put_texts(["a", "b"])
+    (desk / "in.csv").chmod(0o600)
+    modes = {}
+    stub.before = lambda _: modes.update({path: path.stat().st_mode for path in desk.folder.glob("out.*")})
+    desk.label(output=output)
+    assert modes and not any(mode & 0o077 for mode in modes.values())
+    assert not (desk / output).stat().st_mode & 0o077

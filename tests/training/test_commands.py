@@ -1,9 +1,11 @@
 """Train, calibrate, export and serve, on the tiny Qwen3.5 checkpoint."""
 
 import json
+import resource
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import gguf
 import numpy as np
@@ -273,3 +275,34 @@ def test_a_bad_glossary_is_named(tmp_path, lines, named):
     (tmp_path / "glossary.csv").write_text(lines, "utf-8-sig")
     options = ("--glossary", tmp_path / "glossary.csv", "--output", tmp_path / "run")
     assert named in juece("train", *write(tmp_path, rows(9)), *QUICK, *options, fails=True)
+
+
+def test_only_its_owner_can_read_a_runs_records(trained):
+    data = trained[0] / "data"
+    assert not any(path.stat().st_mode & 0o077 for path in [data, *data.iterdir()])
+
+
+@contextmanager
+def room_for(size):
+    """Writing more than this to a file fails, as it does on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize(("size", "name"), [(100, "data"), (30_000, "best")])
+def test_a_full_disk_ends_training_with_its_cause(short, tmp_path, size, name):
+    with room_for(size):
+        said = juece(*short[0], "--output", tmp_path, fails=True)
+    assert f"{name} was not written" in said and "File too large" in said
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("form", ["safetensors", "gguf-q8_0"])
+def test_a_full_disk_ends_an_export_with_its_cause(tmp_path, form):
+    with room_for(300_000):
+        said = juece("export", TINY, "--output", tmp_path / "model", "--format", form, fails=True)
+    assert "model was not written" in said and not list(tmp_path.iterdir())

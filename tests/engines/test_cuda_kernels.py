@@ -13,7 +13,7 @@ import torch
 
 from juece_server.engines.interface import Plan, Segment
 from juece_server.engines.torch import cuda
-from juece_server.engines.torch.cuda.check import TOLERANCE, difference
+from juece_server.engines.torch.check import TOLERANCE, difference
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.shape import read_shape

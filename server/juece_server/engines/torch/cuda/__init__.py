@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from juece_server.engines.interface import Floats
-from juece_server.engines.torch.cuda.check import compare, probe
+from juece_server.engines.torch.check import compare, probe
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.engines.torch.packed import PackedEngine

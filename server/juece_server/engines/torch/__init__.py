@@ -7,6 +7,7 @@ import torch
 from safetensors import SafetensorError
 
 from juece_server.engines.interface import Engine, EngineOptions
+from juece_server.engines.torch.check import check_in_miniature, describe
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors
@@ -77,10 +78,17 @@ def _load_causal(
 
     from juece_server.engines.torch import cpu  # a GPU worker has no use for numba
 
-    if missing := cpu.obstacle(shape, precision):
-        if precision == "int8":
-            raise LoadError(f"int8 needs {missing}; leave `precision` out")
-        portable.notes.append(f"The fast CPU kernels are off: they need {missing}.")
-        return PackedEngine(checkpoint, letters, portable, options.cache_bytes)
     kernels = cpu.CpuKernels(shape, device, precision, options.threads)
-    return PackedEngine(checkpoint, letters, kernels, options.cache_bytes)
+    if missing := cpu.obstacle(shape, precision):
+        fault = f"they need {missing}"
+    else:
+        try:
+            check_in_miniature(checkpoint, kernels)
+        except Exception as error:
+            fault = f"they failed their check with {describe(error)}"
+        else:
+            return PackedEngine(checkpoint, letters, kernels, options.cache_bytes)
+    if precision == "int8":
+        raise LoadError(f"int8 needs the fast CPU kernels, and {fault}; leave `precision` out")
+    portable.notes.append(f"The fast CPU kernels are off: {fault}.")
+    return PackedEngine(checkpoint, letters, portable, options.cache_bytes)

@@ -1,13 +1,20 @@
 """A small batch that takes every way through the kernels, and how closely two paths must agree on it."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from juece_server.engines.interface import Floats, Plan, Segment
+from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.packed import PackedEngine
+from juece_server.engines.torch.weights import RandomWeights
+from juece_server.model.checkpoint import Checkpoint
 
 # Relative to the norm of a segment's hidden states. Over 24 layers, bfloat16's rounding alone gives 0.04.
-TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1, torch.int8: 0.25}
+
+_NARROW = 272  # more than one block of a product, and no multiple of it
 
 # For each plan: handle, parent, tokens, keep. The scheduler's handles are never negative.
 _PLANS = (
@@ -46,7 +53,30 @@ def difference(tuned: list[Floats], portable: list[Floats]) -> float:
         )
 
 
+def check_in_miniature(checkpoint: Checkpoint, kernels: Kernels) -> None:
+    """Compare their class with plain torch, on a narrow model with their heads.
+
+    The real one would take a CPU as long again to load, and twice the memory.
+    """
+    real = kernels.shape
+    hidden, mlp = min(real.hidden, _NARROW), min(real.mlp, _NARROW)
+    shape = replace(real, vocabulary=1000, hidden=hidden, mlp=mlp, recurrent=(any(real.recurrent), False))
+
+    def states(kind: type[Kernels], precision: str) -> list[Floats]:
+        small = kind(shape, kernels.device, precision, kernels.threads)
+        return probe(PackedEngine(checkpoint, [0], small, 0, RandomWeights))
+
+    dtype = getattr(torch, kernels.precision)
+    compare(states(type(kernels), kernels.precision), states(Kernels, "float32"), dtype)
+
+
 def compare(tuned: list[Floats], portable: list[Floats], dtype: torch.dtype) -> None:
     found = difference(tuned, portable)
     if not found <= TOLERANCE[dtype]:
         raise ArithmeticError(f"the two paths differ by {found:.2g}, and {TOLERANCE[dtype]:g} is allowed")
+
+
+def describe(error: BaseException) -> str:
+    while error.__cause__:  # Triton wraps an error in a listing of each function around it
+        error = error.__cause__
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

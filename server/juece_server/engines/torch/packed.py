@@ -18,7 +18,14 @@ from juece_server.model.errors import LoadError
 class PackedEngine:
     name = "torch"
 
-    def __init__(self, checkpoint: Checkpoint, letters: Sequence[int], kernels: Kernels, budget: int) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        letters: Sequence[int],
+        kernels: Kernels,
+        budget: int,
+        source: type[Weights] = Weights,
+    ) -> None:
         if max(letters) >= kernels.shape.vocabulary:
             raise LoadError(f"{checkpoint.folder}: the tokenizer has ids beyond the model's vocabulary")
         self.kernels = kernels
@@ -28,7 +35,7 @@ class PackedEngine:
         self.store = Store(kernels.shape, kernels, budget, checkpoint.max_length)
         self.capacity = self.store.capacity
         with ExitStack() as files:
-            weights = Weights(checkpoint, files)
+            weights = source(checkpoint, files)
             self.model = Model(weights, kernels, self.store, letters)
         weights.adapter.check_used()
         self.run(Plan([Segment(-1, None, 0, tuple(letters), keep=True, logits=True)], free=[-1]))()

@@ -45,3 +45,17 @@ class Weights:
                 f"{self._folder}: {saved} is quantised ({tensor.dtype}); use the original weights"
             )
         return tensor
+
+
+class RandomWeights(Weights):
+    """The same each time, for a check."""
+
+    def __init__(self, checkpoint: Checkpoint, files: ExitStack) -> None:
+        self.adapter, self._places = Adapter(None), {}
+        self._generator = torch.Generator().manual_seed(0)
+
+    def read(self, name: str, *shape: int) -> Tensor:
+        noise = torch.rand(shape, generator=self._generator) - 0.5
+        if len(shape) > 1:
+            return noise.mul_((12 / shape[-1]) ** 0.5)
+        return noise + (-4 if name.endswith("dt_bias") else 0.6)  # so that the recurrent state lasts

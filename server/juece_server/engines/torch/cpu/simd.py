@@ -2,21 +2,21 @@
 
 A vector is one or more registers of LANES 32-bit numbers. In arithmetic a scalar, or a shorter vector,
 repeats to the length of the longer operand. Nothing here checks bounds.
-
-numba's cache watches only the file that defines a kernel: after changing this one, delete `__pycache__`.
 """
 
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import cycle, islice
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from juece_server.engines.torch.cpu.compiling import compiler
 
 _features = numba.config.CPU_FEATURES
 FEATURES = frozenset((get_host_cpu_features() if _features is None else _features).split(","))
@@ -35,27 +35,15 @@ Pointer = Any
 Vector = Any
 Array = Any
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 _SHORTS, _BYTES = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(ir.IntType(8), 4 * LANES)
 _FUSE = ("contract",)  # and no other liberty, so that NaN stays NaN
 
 
-def _compiler(**options: bool) -> Callable[[_Function], _Function]:
-    def decorate(function: _Function) -> _Function:
-        common = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        try:
-            return cast(_Function, numba.njit(function, cache=True, **common, **options))
-        except RuntimeError:  # no folder is writable
-            return cast(_Function, numba.njit(function, **common, **options))
-
-    return decorate
-
-
-entry = _compiler()  # called from Python
-worker = _compiler(no_cpython_wrapper=True)  # called from compiled code
-inline = _compiler(no_cpython_wrapper=True, forceinline=True)
+entry = compiler()  # called from Python
+worker = compiler(no_cpython_wrapper=True)  # called from compiled code
+inline = compiler(no_cpython_wrapper=True, forceinline=True)
 
 
 class _Vector(types.Type):  # type: ignore[misc]

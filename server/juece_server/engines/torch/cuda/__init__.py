@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from juece_server.engines.interface import Floats
-from juece_server.engines.torch.check import compare, probe
+from juece_server.engines.torch.check import compare, describe, probe
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.engines.torch.packed import PackedEngine
@@ -25,14 +25,14 @@ def load(checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budg
         try:
             return _tuned(checkpoint, letters, portable, budget, expected)
         except Exception as error:  # Triton may be missing, or not suit this machine
-            reason = _describe(error)
+            reason = describe(error)
     try:
         with memory_errors():
             _release()
             engine = PackedEngine(checkpoint, letters, portable, budget)
     except RuntimeError as error:  # after some faults, CUDA refuses all further work from the process
         raise LoadError(
-            f"the tuned CUDA path failed ({reason}), and then the portable one ({_describe(error)}); "
+            f"the tuned CUDA path failed ({reason}), and then the portable one ({describe(error)}); "
             f"set {SWITCH}=1 to start without the tuned one"
         ) from error
     portable.notes.append(f"The tuned CUDA path is off, and the slower portable one serves: {reason}")
@@ -54,9 +54,3 @@ def _release() -> None:
     """Give back the memory of an engine that has been dropped."""
     gc.collect()
     torch.cuda.empty_cache()
-
-
-def _describe(error: BaseException) -> str:
-    while error.__cause__:  # Triton wraps an error in a listing of each function around it
-        error = error.__cause__
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

@@ -19,7 +19,8 @@ from tokenizers import Tokenizer
 
 from benchmarks.process import Process, serve
 from benchmarks.workloads import STREAM_ITEMS, Request
-from juece import DecideResult, Item, calls
+from juece import DecideResult, Item
+from juece._client import calls
 from juece_server.model.letters import LetterFamily
 from juece_server.tasks.decide import decide
 from juece_server.tasks.rounds import together

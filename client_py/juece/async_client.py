@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import grpc
 import tenacity
 
+from juece._client.calls import Call, Inputs, StreamCall
 from juece._client.connection import FIRST_LOOK_UP, Connection, check_size
 from juece._client.replicas import Replica
 from juece._client.retries import is_passing
 from juece._client.spread import TICK, Leg, Spread
 from juece._client.window import Window
 from juece.api import AsyncApi
-from juece.calls import Call, Inputs, StreamCall
 from juece.errors import DeadlineExceededError, JueceError
 from juece.results import StreamItem
 from juece.wire import REQUEST_ID, RPCS

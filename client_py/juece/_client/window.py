@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
+from juece._client.calls import StreamCall
 from juece._client.connection import check_size
-from juece.calls import StreamCall
 from juece.errors import InvalidArgumentError, JueceError
 from juece.questions import Item
 from juece.results import R, StreamItem

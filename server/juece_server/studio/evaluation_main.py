@@ -10,8 +10,8 @@ import traceback
 from collections.abc import Generator
 from typing import Any
 
+from juece._client.calls import Call, StreamCall
 from juece.api import Api
-from juece.calls import Call, StreamCall
 from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for, reword
 
 BATCH = 64  # requests at a time: enough to fill a step, and few enough to unpickle without a stall

@@ -3,24 +3,29 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
 from juece import errors
+from juece._client.calls import Call, StreamCall
 from juece._client.replicas import Replica, Replicas, ip_of, split
 from juece._client.retries import Patience, is_passing
-from juece.requests import MAX_MESSAGE_BYTES
+from juece._client.stream import Stream
+from juece._client.window import check_size
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
-from juece.wire import PUSHBACK, REQUEST_ID
+from juece.wire import PUSHBACK, REQUEST_ID, RPCS, Rpc
+
+T = TypeVar("T")
 
 DEFAULT_TARGET = "localhost:50051"
 DEFAULT_TIMEOUT = 120.0
 FIRST_CONTACT = 3.0  # with no timeout given, a server that has never answered is probably not there
-FIRST_LOOK_UP = 2.0  # seconds to wait for a name's addresses, after which gRPC gets the name itself
 
 _OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),
@@ -52,8 +57,6 @@ class Tls:
 
 
 class Connection:
-    _library: Any  # `grpc` or `grpc.aio`
-
     def __init__(
         self,
         target: str | Sequence[str] = DEFAULT_TARGET,
@@ -82,7 +85,7 @@ class Connection:
                 f"the API key would travel to {remote[0]} in clear: use TLS, or the insecure option"
             )
         self.target = ",".join(targets)
-        self._timeout, self._retry, self._reached, self._closed = timeout, retry, False, False
+        self._timeout, self._retry, self._closed = timeout, retry, False
         self._metadata = (("authorization", f"Bearer {key}"),) if key else ()
         self._credentials = (tls if isinstance(tls, Tls) else Tls()).credentials() if tls else None
         self._replicas, self._lock = Replicas(targets), threading.Lock()
@@ -100,16 +103,29 @@ class Connection:
         if len(self._replicas) > 1:
             options.append(("grpc.min_reconnect_backoff_ms", 5000))  # the time to connect, otherwise 20 s
         if self._credentials:
-            channel = self._library.secure_channel(replica.address, self._credentials, options)
+            channel = grpc.secure_channel(replica.address, self._credentials, options)
         else:
-            channel = self._library.insecure_channel(replica.address, options)
+            channel = grpc.insecure_channel(replica.address, options)
         return channel, DecisionServiceStub(channel)  # type: ignore[no-untyped-call]
 
-    def _spent_channels(self) -> list[Any]:
-        """Those that the caller is to close."""
+    def _close(self) -> None:
+        self._closed = True
+        self._close_spent()
+
+    def _close_spent(self) -> None:
         with self._lock:
-            spent = [one for one in self._channels if self._closed or (one.retired and not one.calls)]
-            return [self._channels.pop(replica)[0] for replica in spent]
+            for replica in [one for one in self._channels if self._closed or (one.retired and not one.calls)]:
+                self._channels.pop(replica)[0].close()
+
+    def _prepare(self, call: Call[T]) -> tuple[Rpc, Any, Patience]:
+        rpc = RPCS[type(call.request)]
+        message = rpc.write_request(call.request)
+        check_size(message.ByteSize())
+        return rpc, message, self._patience(call.timeout)
+
+    def _open_stream(self, call: StreamCall[T]) -> Stream[T]:
+        self._check_open()
+        return Stream(call, self._patience(call.timeout), self._replicas, self._using)
 
     def _patience(self, timeout: float | None) -> Patience:
         given = self._timeout if timeout is None else timeout
@@ -117,7 +133,9 @@ class Connection:
         def limit() -> float:
             if not self._retry:
                 return 0
-            return given if given is not None else DEFAULT_TIMEOUT if self._reached else FIRST_CONTACT
+            return (
+                given if given is not None else DEFAULT_TIMEOUT if self._replicas.reached else FIRST_CONTACT
+            )
 
         return Patience(DEFAULT_TIMEOUT if given is None else given, limit)
 
@@ -125,9 +143,14 @@ class Connection:
         if self._closed:
             raise errors.FailedPreconditionError("the client is closed")
 
+    def _turns(self, method: str) -> Iterator[AbstractContextManager[Any]]:
+        """One try of a call: each replica's turn, until one answers or fails for good."""
+        replicas = self._replicas.best_first()
+        return (self._using(method, replica, last=replica is replicas[-1]) for replica in replicas)
+
     @contextmanager
-    def _using(self, replica: Replica, method: str) -> Iterator[Any]:
-        """A replica's method, for one call. Raises gRPC's errors as ours."""
+    def _using(self, method: str, replica: Replica, last: bool = True) -> Iterator[Any]:
+        """A replica's method, for one call. Raises gRPC's errors as ours, but passing ones only if `last`."""
         with self._lock:
             self._check_open()
             if replica not in self._channels:
@@ -135,20 +158,23 @@ class Connection:
             stub = self._channels[replica][1]
             replica.calls += 1
         try:
-            yield getattr(stub, method)
+            yield partial(attrgetter(method)(stub), metadata=self._metadata)
+            self._replicas.reached = True
         except grpc.RpcError as failure:
             error = self._translate(failure, replica)
             if is_passing(error):
                 replica.shun(getattr(error, "retry_after", None))
-            raise error from None
+            if last or not is_passing(error):
+                raise error from None
         finally:
             with self._lock:
                 replica.calls -= 1
+            self._close_spent()
 
     def _translate(self, failure: Any, replica: Replica) -> errors.JueceError:
         code, message = failure.code(), failure.details() or ""
         trailers = {key: value for key, value in failure.trailing_metadata() or ()}  # noqa: C416 (not a mapping)
-        self._reached |= REQUEST_ID in trailers
+        self._replicas.reached |= REQUEST_ID in trailers
         # A server that is cut off cancels its calls. Our own cancelling never arrives here on an open client.
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) and not self._closed:
             code = grpc.StatusCode.UNAVAILABLE
@@ -168,11 +194,3 @@ def is_loopback(host: str) -> bool:
 
 def _is_local(target: str) -> bool:
     return target.startswith("unix:") or is_loopback(target.rpartition(":")[0] or target)
-
-
-def check_size(size: int) -> int:
-    if size > MAX_MESSAGE_BYTES:
-        raise errors.InvalidArgumentError(
-            f"the request has {size:,} bytes; the limit is {MAX_MESSAGE_BYTES:,}"
-        )
-    return size

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from juece.errors import InvalidArgumentError
 from juece.values import wrong_type
 
+FIRST_LOOK_UP = 2.0  # seconds to wait for a name's addresses, after which gRPC gets the name itself
 LOOK_UP_EVERY = 5.0  # seconds, while the client is in use
 SHUN_SECONDS = 2.0  # a replica that failed is the last choice for this long
 _SCHEMES = ("dns:", "ipv4:", "ipv6:", "unix:", "unix-abstract:", "xds:")  # gRPC reads these itself
@@ -39,22 +40,25 @@ class Replicas:
         self._all = [Replica(target, target) for target in targets]
         self._names = [target for target in targets if _is_name(target)]
         self._due = 0.0 if self._names else math.inf
+        self.reached = False  # a server has answered
         self._turns = itertools.count()
-        self.known = threading.Event()  # the first look-up has ended
+        self._known = threading.Event()
         if not self._names:
-            self.known.set()
+            self._known.set()
 
     def __len__(self) -> int:
         return len(self._all)
 
-    def refresh(self) -> None:
-        """Start a look-up if one is due. A slow name server must not hold up a call."""
+    def refresh(self) -> threading.Event:
+        """Start a look-up if one is due. Calls wait only for the first, whose end is the event."""
         if time.monotonic() > self._due:
             self._due = math.inf
             threading.Thread(target=self._look_up, daemon=True).start()
+        return self._known
 
     def best_first(self) -> list[Replica]:
         """Those that have not failed lately, the least busy first. Equals take turns."""
+        self.refresh()
         now, replicas = time.monotonic(), self._all
         turn = next(self._turns) % len(replicas)
         return sorted(replicas[turn:] + replicas[:turn], key=lambda one: (one.shunned_until > now, one.calls))
@@ -68,7 +72,7 @@ class Replicas:
                 for replica in old.values():
                     replica.retired = True
         self._due = time.monotonic() + LOOK_UP_EVERY
-        self.known.set()
+        self._known.set()
 
 
 def split(target: str | Sequence[str]) -> list[str]:

@@ -16,7 +16,6 @@ from juece.results import R
 # One of several servers holds a few items, plus as many as it answered in about that many seconds.
 FEW, HORIZON = 4, 3.0
 STEADY = 5.0  # a call that lasted this many seconds was working, though it had nothing to answer
-TICK = 1.0  # the longest wait before a look for new servers, or for the calls of a finished stream to end
 
 
 class Leg:
@@ -107,6 +106,8 @@ class Spread(Generic[R]):
 
     def ended(self, leg: Leg, error: Exception | None) -> float:
         """A leg's call is over, and what it left unanswered goes to any leg. Returns the seconds to pause."""
+        if leg.call:
+            leg.call.cancel()
         self._note_progress()
         leg.failures = 1 if leg.is_working() else leg.failures + 1
         self.window.put_back(leg.sent)

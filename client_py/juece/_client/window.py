@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from juece._client.calls import StreamCall
-from juece._client.connection import check_size
 from juece.errors import InvalidArgumentError, JueceError
 from juece.questions import Item
+from juece.requests import MAX_MESSAGE_BYTES
 from juece.results import R, StreamItem
 from juece.values import Json
 from juece.wire import RPCS, outputs
@@ -102,3 +102,9 @@ class Window(Generic[R]):
         error = entry.error or outputs.read_error(entry.reply.error)
         error.request_id = entry.request_id
         return StreamItem(entry.id, error=error)
+
+
+def check_size(size: int) -> int:
+    if size > MAX_MESSAGE_BYTES:
+        raise InvalidArgumentError(f"the request has {size:,} bytes; the limit is {MAX_MESSAGE_BYTES:,}")
+    return size

@@ -4,12 +4,12 @@ The rounds are played here, as `Tournament` has one group size for all options, 
 could eliminate "no tool". Only the server can count tokens, so what it refuses as too large is halved.
 """
 
-import math
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import count, islice
 
+from juece._tournament import deal, with_eliminated
 from juece.errors import InvalidArgumentError
 from juece.questions import Choice
 from juece.requests import GROUP_SIZE, KEEP
@@ -76,7 +76,6 @@ class _Rounds:
         self._descriptions[NO_TOOL] = asker.wording.no_tool
 
     def weigh(self, field: list[str]) -> Steps[dict[str, float]]:
-        """An eliminated tool weighs its odds against its group's winner, times that winner's weight."""
         if len(field) < self._group_size:
             try:
                 (final,) = yield from self._ask([[*field, NO_TOOL]])
@@ -85,18 +84,11 @@ class _Rounds:
                 if len(field) == 1:
                     raise _unfit(field, error) from None
         # Catalogues list similar tools together, and those should not knock each other out early.
-        field = random.Random(0).sample(field, len(field))
-        number = math.ceil(len(field) / self._group_size)
-        groups = yield from self._play([field[first::number] for first in range(number)])
-        advanced = [_best(group) for group in groups]
-        weights = yield from self.weigh(list(chain.from_iterable(advanced)))
-        for group, (winner, *_) in zip(groups, advanced, strict=True):
-            scale = weights[winner] / group[winner]
-            for key, probability in group.items():
-                weights.setdefault(key, probability * scale)
-        return weights
+        groups = yield from self._play(deal(random.Random(0).sample(field, len(field)), self._group_size))
+        weights = yield from self.weigh([key for group in groups for key in _best(group)])
+        return with_eliminated(weights, groups)
 
-    def _play(self, groups: list[list[str]]) -> Steps[list[dict[str, float]]]:
+    def _play(self, groups: list[Sequence[str]]) -> Steps[list[dict[str, float]]]:
         try:
             return (yield from self._ask(groups))
         except InvalidArgumentError as error:
@@ -108,7 +100,7 @@ class _Rounds:
                 raise _unfit(groups[0], error) from None
         return (yield from self._play(first)) + (yield from self._play(second))
 
-    def _ask(self, groups: list[list[str]]) -> Steps[list[dict[str, float]]]:
+    def _ask(self, groups: list[Sequence[str]]) -> Steps[list[dict[str, float]]]:
         questions = {
             f"tools {number}": Choice(
                 self._asker.wording.which, {key: self._descriptions[key] for key in keys}
@@ -124,7 +116,7 @@ def _best(group: dict[str, float]) -> list[str]:
     return sorted(group, key=lambda key: -group[key])[:keep]
 
 
-def _unfit(keys: list[str], error: InvalidArgumentError) -> InvalidArgumentError:
+def _unfit(keys: Sequence[str], error: InvalidArgumentError) -> InvalidArgumentError:
     unfit = InvalidArgumentError(f"the request does not fit with {' and '.join(map(quote, keys))}: {error}")
     unfit.request_id = error.request_id
     return unfit

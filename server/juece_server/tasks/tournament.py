@@ -1,8 +1,8 @@
 """A choice among more options than one prompt holds."""
 
-import math
 import random
 
+from juece._tournament import deal, with_eliminated
 from juece.errors import InvalidArgumentError
 from juece.requests import Ask, TournamentRequest
 from juece.results import Answer, Group, Round, TournamentResult
@@ -30,8 +30,7 @@ def play(asker: Asker, ask: Ask, group_size: int, keep: int, seed: int) -> Task[
     generator = random.Random(seed)
     while len(field) > group_size:
         generator.shuffle(field)
-        count = math.ceil(len(field) / group_size)
-        played = yield from asker.ask(ask, [tuple(field[first::count]) for first in range(count)], not rounds)
+        played = yield from asker.ask(ask, [*map(tuple, deal(field, group_size))], not rounds)
         groups = tuple(Group(probabilities, tuple(_ranked(probabilities))[:keep]) for probabilities in played)
         rounds.append(Round(groups))
         field = [(key, descriptions[key]) for group in groups for key in group.advanced]
@@ -40,13 +39,9 @@ def play(asker: Asker, ask: Ask, group_size: int, keep: int, seed: int) -> Task[
 
 
 def _ranking(final: dict[str, float], rounds: list[Round]) -> dict[str, float]:
-    """An eliminated option weighs its odds against its group's winner, times that winner's weight."""
-    weights = dict(final)
+    weights = final
     for played in reversed(rounds):
-        for group in played.groups:
-            winner = group.advanced[0]
-            scale = weights[winner] / group.probabilities[winner]
-            weights |= {key: p * scale for key, p in group.probabilities.items() if key not in group.advanced}
+        weights = with_eliminated(weights, (group.probabilities for group in played.groups))
     total = sum(weights.values())
     return _ranked({key: weight / total for key, weight in weights.items()})
 

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 from juece.questions import Choice, Noul, Question
 from juece.results import Answer, Usage
 from juece.routing.policies import check_share
+from juece.tools.asker import Asker, one_line
 from juece.tools.ranking import Match, Ranking
-from juece.tools.steps import Asker, Steps, one_line
 from juece.tools.tool import TIERS, Tier, Tool
 from juece.tools.wording import Wording
 
@@ -42,14 +42,14 @@ class Selection:
     fingerprint: str
 
 
-def judge(asker: Asker, ranking: Ranking, gate: Gate) -> Steps[Selection]:
+async def judge(asker: Asker, ranking: Ranking, gate: Gate) -> Selection:
     tool = ranking.matches[0].tool if ranking.found else None
     answers, confidence = {"tool": ranking.answer}, ranking.answer.confidence
     outcome: Outcome = "no_tool"
     tier: Tier | None = None
     missing: tuple[str, ...] = ()
     if tool:
-        answers |= yield from asker.ask(_questions(tool, asker.wording))
+        answers |= await asker.ask(_questions(tool, asker.wording))
         judged = answers["risk"].choice
         tier = TIERS[max(TIERS.index(judged), TIERS.index(tool.tier or "read"))]
         missing = tuple(name for name in tool.required if answers[f"missing {name}"].noul > gate.ask_back)

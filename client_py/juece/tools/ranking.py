@@ -13,8 +13,8 @@ from juece._tournament import deal, with_eliminated
 from juece.errors import InvalidArgumentError
 from juece.questions import Choice
 from juece.requests import GROUP_SIZE, KEEP
-from juece.results import Answer, Info
-from juece.tools.steps import Asker, Steps, one_line
+from juece.results import Answer
+from juece.tools.asker import Asker, one_line
 from juece.tools.tool import Tool
 from juece.values import quote, wrong_type
 
@@ -39,13 +39,13 @@ class Ranking:
         return bool(self.matches) and self.matches[0].score > self.answer.probabilities[NO_TOOL]
 
 
-def rank(asker: Asker, sources: Iterable[object]) -> Steps[Ranking]:
+async def rank(asker: Asker, sources: Iterable[object]) -> Ranking:
     tools = _keyed(sources)
     weights = {NO_TOOL: 1.0}
     if tools:
-        info: Info = yield lambda client: client.info()
+        info = await asker.info()
         rounds = _Rounds(asker, tools, min(GROUP_SIZE, info.limits.max_direct_options))
-        weights = yield from rounds.weigh(list(tools))
+        weights = await rounds.weigh(list(tools))
     total = sum(weights.values())
     scores = {key: weights[key] / total for key in (*tools, NO_TOOL)}
     matches = sorted((Match(tool, scores[key]) for key, tool in tools.items()), key=lambda one: -one.score)
@@ -75,22 +75,22 @@ class _Rounds:
         self._descriptions = {key: one_line(tool.description) for key, tool in tools.items()}
         self._descriptions[NO_TOOL] = asker.wording.no_tool
 
-    def weigh(self, field: list[str]) -> Steps[dict[str, float]]:
+    async def weigh(self, field: list[str]) -> dict[str, float]:
         if len(field) < self._group_size:
             try:
-                (final,) = yield from self._ask([[*field, NO_TOOL]])
+                (final,) = await self._ask([[*field, NO_TOOL]])
                 return final
             except InvalidArgumentError as error:
                 if len(field) == 1:
                     raise _unfit(field, error) from None
         # Catalogues list similar tools together, and those should not knock each other out early.
-        groups = yield from self._play(deal(random.Random(0).sample(field, len(field)), self._group_size))
-        weights = yield from self.weigh([key for group in groups for key in _best(group)])
+        groups = await self._play(deal(random.Random(0).sample(field, len(field)), self._group_size))
+        weights = await self.weigh([key for group in groups for key in _best(group)])
         return with_eliminated(weights, groups)
 
-    def _play(self, groups: list[Sequence[str]]) -> Steps[list[dict[str, float]]]:
+    async def _play(self, groups: list[Sequence[str]]) -> list[dict[str, float]]:
         try:
-            return (yield from self._ask(groups))
+            return await self._ask(groups)
         except InvalidArgumentError as error:
             if len(groups) > 1:
                 first, second = groups[::2], groups[1::2]
@@ -98,16 +98,16 @@ class _Rounds:
                 first, second = [groups[0][::2]], [groups[0][1::2]]
             else:
                 raise _unfit(groups[0], error) from None
-        return (yield from self._play(first)) + (yield from self._play(second))
+        return await self._play(first) + await self._play(second)
 
-    def _ask(self, groups: list[Sequence[str]]) -> Steps[list[dict[str, float]]]:
+    async def _ask(self, groups: list[Sequence[str]]) -> list[dict[str, float]]:
         questions = {
             f"tools {number}": Choice(
                 self._asker.wording.which, {key: self._descriptions[key] for key in keys}
             )
             for number, keys in enumerate(groups, 1)
         }
-        answers = yield from self._asker.ask(questions)
+        answers = await self._asker.ask(questions)
         return [answer.probabilities for answer in answers.values()]
 
 

@@ -1,21 +1,22 @@
 """The blocking and the asyncio selector."""
 
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from juece.api import Api, AsyncApi
 from juece.errors import InvalidArgumentError
 from juece.requests import as_count
+from juece.tools.asker import Asker
 from juece.tools.gate import Gate, Selection, judge
 from juece.tools.ranking import Match, rank
-from juece.tools.steps import Asker, Steps, run, run_async
 from juece.tools.wording import Wording
 from juece.values import Json, wrong_type
 
 LIMIT = 5
 
 C = TypeVar("C", Api, AsyncApi)
+T = TypeVar("T")
 
 
 @dataclass
@@ -32,16 +33,15 @@ class _Selector(Generic[C]):
         if not isinstance(self.client, kind):
             raise wrong_type(self.client, f"the client of {type(self).__name__}", wanted)
 
-    def _rank(self, request: Json, tools: Iterable[object], limit: int) -> Steps[list[Match]]:
+    async def _rank(self, request: Json, tools: Iterable[object], limit: int) -> list[Match]:
         if not as_count(limit, "limit"):
             raise InvalidArgumentError("limit must be at least 1")
-        ranking = yield from rank(Asker(request, self.wording), tools)
+        ranking = await rank(Asker(self.client, request, self.wording), tools)
         return list(ranking.matches[:limit]) if ranking.found else []
 
-    def _select(self, request: Json, tools: Iterable[object]) -> Steps[Selection]:
-        asker = Asker(request, self.wording)
-        ranking = yield from rank(asker, tools)
-        return (yield from judge(asker, ranking, self.gate))
+    async def _select(self, request: Json, tools: Iterable[object]) -> Selection:
+        asker = Asker(self.client, request, self.wording)
+        return await judge(asker, await rank(asker, tools), self.gate)
 
 
 class ToolSelector(_Selector[Api]):
@@ -54,11 +54,11 @@ class ToolSelector(_Selector[Api]):
 
     def rank(self, request: Json, tools: Iterable[object], *, limit: int = LIMIT) -> list[Match]:
         """The likeliest tools, best first; none if "no tool" is likelier than each."""
-        return run(self._rank(request, tools, limit), self.client)
+        return _run(self._rank(request, tools, limit))
 
     def select(self, request: Json, tools: Iterable[object]) -> Selection:
         """The likeliest tool, and whether to call it, ask back or have the user confirm."""
-        return run(self._select(request, tools), self.client)
+        return _run(self._select(request, tools))
 
 
 class AsyncToolSelector(_Selector[AsyncApi]):
@@ -67,7 +67,17 @@ class AsyncToolSelector(_Selector[AsyncApi]):
     _takes = AsyncApi, "an AsyncClient"
 
     async def rank(self, request: Json, tools: Iterable[object], *, limit: int = LIMIT) -> list[Match]:
-        return await run_async(self._rank(request, tools, limit), self.client)
+        return await self._rank(request, tools, limit)
 
     async def select(self, request: Json, tools: Iterable[object]) -> Selection:
-        return await run_async(self._select(request, tools), self.client)
+        return await self._select(request, tools)
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    """With a blocking client the work never suspends, so it needs no event loop."""
+    try:
+        while True:
+            work.send(None)
+    except StopIteration as end:
+        value: T = end.value
+        return value

@@ -58,18 +58,11 @@ def train(
 
     DATA is a file, a folder, or a hub id with an optional pattern of files, as in OWNER/NAME:PATTERN.
     """
-    from sudenmind.config import DEFAULT, read_config
-    from sudenmind.folder import CONFIG, WEIGHTS
+    from sudenmind.folder import WEIGHTS, config_for
     from sudenmind.sources import load_dialogues
     from sudenmind.training import Trainer
 
-    config = DEFAULT
-    if resume and (output / CONFIG).exists():
-        config = read_config(output / CONFIG)
-    elif output.exists() and any(output.iterdir()):
-        raise DialogueError(f"{output} is not empty. Give a new folder, or --resume if it holds a run")
-    if settings:
-        config = read_config(settings, config)
+    config = config_for(output, settings, resume)
     config = config.changed(data=given(tokenizer=tokenizer), training=given(max_steps=max_steps))
     trainer = Trainer(output, config, *load_dialogues(data, dev, limit))
     try:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import safetensors.torch
 import torch
 
-from sudenmind.config import Config, read_config
+from sudenmind.config import DEFAULT, Config, read_config
 from sudenmind.errors import DialogueError
 from sudenmind.model import SudenMind
 from sudenmind.tokenizer import Tokenizer, load_tokenizer
@@ -20,6 +20,16 @@ class Trained(NamedTuple):
     config: Config
     tokenizer: Tokenizer
     model: SudenMind
+
+
+def config_for(folder: Path, settings: str | None, resume: bool) -> Config:
+    """The defaults or those of the run to resume, with a preset's or a file's `settings` laid over them."""
+    config = DEFAULT
+    if resume and (folder / CONFIG).exists():
+        config = read_config(folder / CONFIG)
+    elif folder.exists() and any(folder.iterdir()):
+        raise DialogueError(f"{folder} is not empty. Give a new folder, or `resume` if it holds a run")
+    return read_config(settings, config) if settings else config
 
 
 def load(folder: str | Path, device: str | torch.device = "cpu") -> Trained:

@@ -32,7 +32,8 @@ class FakeEngine:
         self.kept = {}  # handle -> the segments on its path
 
     def run(self, plan):
-        assert sum(len(segment.tokens) for segment in plan.segments) <= self.capacity.step_tokens
+        alone = len(plan.segments) == 1 and plan.segments[0].whole
+        assert alone or sum(len(segment.tokens) for segment in plan.segments) <= self.capacity.step_tokens
         assert len(plan.segments) <= self.capacity.step_segments
         paths, outputs = dict(self.kept), Outputs({}, {})
         for segment in plan.segments:

@@ -186,15 +186,54 @@ def test_one_huge_request_shuts_nobody_out(fake, threads):
         assert all(call.result() for call in waiting)
 
 
+def test_a_huge_call_and_a_stream_of_huge_items_leave_others_their_turns(fake, threads):
+    """Alone, either would take a minute. The deadlines are in the queue's estimate too."""
+    server = fake.serve(env={"FAKE_SECONDS_A_TOKEN": "0.0005"})
+    huge = {str(number): Noul(f"{number}:" + "7" * 9000) for number in range(13)}
+    with server.client(retry=False) as hog, server.client(retry=False) as client:
+        waiting = [
+            threads.submit(hog.decide, "x", huge),
+            threads.submit(list, hog.decide_stream(list("abcd"), huge)),
+        ]
+        until(lambda: min(server.metric("queued_tokens", lane=lane) for lane in ("long", "stream")) > 100_000)
+        assert client.decide("9" * 600, QUESTIONS, timeout=20).answers
+        assert all(isinstance(answer, dict) for answer in answers(client, ["a", "b", "c"]))
+        assert not any(call.done() for call in waiting)
+
+
+def test_a_call_on_a_cached_document_is_not_refused_as_long(fake, threads):
+    server, document = fake.serve("--queue-tokens", 1000), "8" * 9000
+    with server.client(retry=False) as client:
+        client.decide(document, QUESTIONS)
+        fake.hold()
+        waiting = [threads.submit(client.decide, "7" * 9000, QUESTIONS)]
+        fake.until_held()
+        with pytest.raises(ResourceExhaustedError):
+            client.decide("6" * 600, QUESTIONS)
+        waiting.append(threads.submit(client.decide, document, {"q": Noul("!")}))
+        until(lambda: server.metric("queued_tokens", lane="short") or waiting[-1].done())
+        fake.release()
+        assert all(call.result() for call in waiting)
+
+
+def test_an_extraction_of_equal_windows_or_items_runs_the_span_head_once_for_them(fake):
+    """Run for each, it would take several times the timeout."""
+    server, types = fake.serve("--step-timeout", 5), {"place": ""}
+    with server.client(retry=False) as client:
+        client.extract("-" * 70_000, types)
+        assert not any(item.error for item in client.extract_stream(["雨" * 380] * 500, types))
+    assert server.metric("worker_restarts_total") == 0
+
+
 def test_work_goes_to_the_worker_with_its_prefix_and_a_stream_to_both(fake):
-    server = fake.serve("--workers", 2)
+    server = fake.serve("--workers", 2, env={"FAKE_SECONDS_A_TOKEN": "0.00005"})
     with server.client() as client:
         documents = [f"{number}雨" * 100 for number in range(4)]
         answers(client, documents)
         assert all(client.decide(text, {"q": Noul("!")}).usage.computed_tokens < 50 for text in documents)
-        before = [worker.cpu_times().user for worker in server.workers()]
-        answers(client, map(str, range(3000)))
-    spent = [worker.cpu_times().user - start for worker, start in zip(server.workers(), before, strict=True)]
+        before = [worker.io_counters().write_count for worker in server.workers()]  # one for each prompt
+        answers(client, map(str, range(1000)))
+    spent = [one.io_counters().write_count - at for one, at in zip(server.workers(), before, strict=True)]
     assert min(spent) > max(spent) / 4
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from juece_server.engines.interface import Capacity
-from juece_server.model.reads import Read, distinct_tokens
-from juece_server.scheduling.job import Job
+from juece_server.model.reads import Read, SpanLayout, Whole, distinct_tokens
+from juece_server.scheduling.job import Job, Lane, Turn
 from juece_server.scheduling.scheduler import Scheduler
 from tests.fake_engine import FakeEngine, logits_of
 
@@ -34,10 +34,11 @@ class Rig:
         self.scheduler, self.engine = Scheduler(capacity, budget), FakeEngine(capacity)
         self.scheduler.pace.full = capacity.step_tokens
 
-    def add(self, *prompts, mark=0, scope="", streamed=False):
+    def add(self, *prompts, mark=0, scope="", streamed=False, turn=None, spans=None, uncut=False):
         whole = [tuple(prompt) for prompt in prompts]
         reads = [Read((one[:mark], one[mark:]) if 0 < mark < len(one) else (one,)) for one in whole]
-        job = Job(reads, distinct_tokens(reads), scope, streamed)
+        reads = [read._replace(spans=spans, whole=Whole("mean") if uncut else None) for read in reads]
+        job = Job(reads, distinct_tokens(reads), scope, streamed, turn)
         self.scheduler.add(job)
         return job
 
@@ -48,7 +49,8 @@ class Rig:
     def step(self):
         if step := self.scheduler.next_step():
             logits = self.engine.run(step.order.plan)().logits
-            self.scheduler.finish(step, [logits[handle].tolist() for handle, _ in step.order.readouts])
+            reply = [[spans] if spans else logits[handle].tolist() for handle, spans in step.order.readouts]
+            self.scheduler.finish(step, reply)
             for job in step.jobs:
                 if job.done.done():
                     self.scheduler.remove(job)
@@ -70,14 +72,25 @@ class Rig:
 
 
 def is_right(job):
-    return job.done.result() == [logits_of(sum(read.pieces, ())).tolist() for read in job.reads]
+    expected = [
+        [read.spans] if read.spans else logits_of(sum(read.pieces, ())).tolist() for read in job.reads
+    ]
+    return job.done.result() == expected
+
+
+def layout(units, types=1):
+    return SpanLayout(((0, 1),) * types, tuple(range(units + 1)), (False,) * units, tuple(range(units)))
 
 
 # Runs from a tiny alphabet: duplicates, prefixes of one another and branches one token apart are all common.
 runs = st.lists(st.tuples(st.integers(0, 2), st.sampled_from([1, 1, 5, 9])), min_size=1, max_size=5)
 prompts = runs.map(lambda pairs: [token for token, count in pairs for _ in range(count)])
 jobs = st.tuples(
-    st.lists(prompts, min_size=1, max_size=4), st.integers(0, 12), st.sampled_from("ab"), st.booleans()
+    st.lists(prompts, min_size=1, max_size=4),
+    st.integers(0, 12),
+    st.sampled_from("ab"),
+    st.sampled_from([None, None, 0, 1]),
+    st.sampled_from([None, None, layout(2), layout(30)]),
 )
 capacities = st.builds(
     Capacity,
@@ -95,18 +108,26 @@ capacities = st.builds(
     capacities,
     st.sampled_from([0, 60, 10_000]),
     st.lists(jobs | st.just("step") | st.integers(0, 9), max_size=30),
+    st.sampled_from([False, False, True]),
 )
 @in_loop
-def test_any_history_gives_each_prompt_its_own_answer(capacity, budget, events):
-    rig, added = Rig(capacity, budget), []
+def test_any_history_gives_each_prompt_its_own_answer(capacity, budget, events, uncut):
+    rig, added, streams = Rig(capacity, budget), [], {0: Turn(), 1: Turn()}
     for event in events:
         if event == "step":
             rig.step()
         elif isinstance(event, tuple):
-            added.append(rig.add(*event[0], mark=event[1], scope=event[2], streamed=event[3]))
+            own, mark, scope, stream, spans = event
+            kind = {
+                "streamed": stream is not None,
+                "turn": streams.get(stream),
+                "spans": spans,
+                "uncut": uncut,
+            }
+            added.append(rig.add(*own, mark=0 if uncut else mark, scope=scope, **kind))
         elif added:
             rig.cancel(added[event % len(added)])
-    added.append(rig.add([7]))  # a last step frees what cancelled jobs left
+    added.append(rig.add([7], uncut=uncut))  # a last step frees what cancelled jobs left
     rig.run()
     assert all(job.done.cancelled() or is_right(job) for job in added)
     assert rig.scheduler.cache.bytes <= budget
@@ -201,3 +222,91 @@ def test_a_flood_of_short_calls_starves_nobody(strikes):
     for _ in range(60):
         rig.step()
     assert all(map(is_right, others))
+
+
+either_network = pytest.mark.parametrize("uncut", [False, True])
+
+
+def steps_until(rig, job):
+    return next(count for count in range(1, 5000) if rig.step() and job.done.done())
+
+
+@either_network
+@in_loop
+def test_equal_reads_are_computed_and_paid_for_once(uncut):
+    rig = Rig()
+    items = [rig.add(range(30), spans=layout(20), streamed=True, uncut=uncut) for _ in range(500)]
+    items.append(rig.add(*[range(30)] * 500, spans=layout(20), streamed=True, uncut=uncut))
+    assert [job.cost for job in items] == [51] + [1] * 500
+    step = rig.step()
+    assert (len(step.order.readouts), step.work) == (1, 51) and all(map(is_right, items))
+
+
+@either_network
+@pytest.mark.parametrize("differ_in", ["a last token", "the types"])
+@in_loop
+def test_the_span_head_is_charged_to_its_step(uncut, differ_in):
+    rig = Rig()
+    last, types = (
+        (lambda n: n, lambda n: 1) if differ_in == "a last token" else (lambda n: 0, lambda n: n + 1)
+    )
+    items = [rig.add([7, last(n)], spans=layout(30, types(n)), streamed=True, uncut=uncut) for n in range(20)]
+    while step := rig.step():
+        assert len(step.order.readouts) <= 2
+    assert all(map(is_right, items))
+
+
+@either_network
+@pytest.mark.parametrize("budget", [0, 10_000])
+@pytest.mark.parametrize("streamed", [False, True])
+@in_loop
+def test_callers_in_a_lane_take_turns(streamed, budget, uncut):
+    rig, hog, other = Rig(budget=budget), Turn(), Turn()
+    windows = [[number] * 60 for number in range(200)] if uncut else [range(10_000, 20_000)]
+    for own in (windows[:100], windows[100:]) if streamed and uncut else [windows]:
+        rig.add(*own, streamed=streamed, turn=hog, uncut=uncut)
+    rig.step()
+    small = rig.add(
+        *([number] * 60 for number in (500, 501, 502)), streamed=streamed, turn=other, uncut=uncut
+    )
+    assert small in rig.step().jobs
+    assert steps_until(rig, small) <= 4 and is_right(small) and small.computed == 180
+
+
+@pytest.mark.parametrize(("budget", "most"), [(10_000, 1), (900, 1.3), (0, 1.3)])
+@in_loop
+def test_turns_waste_little_when_the_cache_cannot_hold_every_prompt(budget, most):
+    rig = Rig(budget=budget)
+    calls = [rig.add([number] * 640) for number in range(10)]
+    rig.run()
+    assert all(map(is_right, calls)) and sum(job.computed for job in calls) <= most * 6400
+
+
+@in_loop
+def test_a_read_that_cannot_be_cut_gets_its_turn_in_a_flood_of_short_calls():
+    rig = Rig()
+    long = rig.add([1] * 200, uncut=True)
+    for number in range(1000, 1200):
+        rig.add([number] * 30, uncut=True)
+    assert steps_until(rig, long) == 2
+
+
+@in_loop
+def test_short_calls_whose_span_head_overfills_a_step_starve_nobody():
+    rig = Rig()
+    long = rig.add(range(70))
+    for number in range(1000, 1200):
+        rig.add([number], spans=layout(50))
+    assert steps_until(rig, long) <= 18
+
+
+@in_loop
+def test_a_call_is_short_on_a_kept_document_but_not_on_one_that_waits():
+    rig, document = Rig(), list(range(300))
+    lanes = [rig.scheduler.jobs[rig.add([*document, question], mark=300)] for question in (1, 2)]
+    rig.run()
+    assert [*lanes, rig.scheduler.jobs[rig.add([*document, 3], mark=300)]] == [
+        Lane.LONG,
+        Lane.LONG,
+        Lane.SHORT,
+    ]

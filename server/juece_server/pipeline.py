@@ -1,7 +1,6 @@
 """The SDK's methods on a model in this process."""
 
 import asyncio
-import sys
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
@@ -16,7 +15,6 @@ from juece.errors import DeadlineExceededError, FailedPreconditionError
 from juece.results import StreamItem
 from juece.values import wrong_type
 from juece_server.model.checkpoint import DEFAULT_MODEL
-from juece_server.scheduling.job import Lane
 from juece_server.service.service import Caller, Service
 from juece_server.service.stream import Input
 from juece_server.workers.placement import Settings, on_a_thread
@@ -44,8 +42,7 @@ class Pipeline(Api):
         except BaseException:
             self._stop_loop()
             raise
-        for lane in (Lane.SHORT, Lane.LONG):  # a blocked thread is its own back pressure
-            self._service.gates[lane].limit = sys.maxsize
+        self._service.admission.never_refuse()  # a blocked thread is its own back pressure
 
     @classmethod
     def from_pretrained(

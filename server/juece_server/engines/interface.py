@@ -54,7 +54,7 @@ class Capacity:
     """What an engine can take. The scheduler plans within it.
 
     Between plans the kept states fit the cache budget, `max_states` and `max_tokens`. The budget alone may
-    be passed, by up to three prompts in progress, so that a prompt larger than the cache is still answered.
+    be passed, by up to four prompts in progress, so that a prompt larger than the cache is still answered.
     """
 
     token_bytes: int  # for each token that leads to a kept state, counted once however many share it

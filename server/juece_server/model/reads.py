@@ -35,6 +35,11 @@ class SpanLayout(NamedTuple):
     blank: tuple[bool, ...]  # which units are whitespace; only such a unit may have no tokens
     following: tuple[int, ...]  # for each unit, the token that shows what comes after it
 
+    @property
+    def work(self) -> int:
+        """What the head costs a step, as if in tokens."""
+        return len(self.blank) + len(self.labels)
+
 
 class Span(NamedTuple):
     first: int  # unit

@@ -1,7 +1,7 @@
 """Which states a worker keeps, and what they cost."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from juece_server.engines.interface import Capacity
@@ -52,7 +52,7 @@ class Cache:
         handle, node.state = node.state.handle, None
         return handle
 
-    def victims(self, heads: Sequence[Node]) -> Iterator[Node]:
+    def victims(self, heads: Iterable[Node]) -> Iterator[Node]:
         """Yield nodes, which the caller drops, until the rest fits.
 
         `heads` are the reads that run next, oldest first. Their states outrank the byte budget, or a prompt
@@ -60,7 +60,8 @@ class Cache:
         """
         if self._fits():
             return
-        pinned = [node for head in heads for node in islice(head.kept_above(), 2) if node.is_needed()]
+        nearest = (node for head in heads for node in islice(head.kept_above(), 2))
+        pinned = dict.fromkeys(node for node in nearest if node.is_needed())
         loose = [node for node in {**self._on_trial, **self.kept} if node not in pinned]
         yield from self._until_it_fits(node for node in loose if not node.is_needed())
         yield from self._until_it_fits(node for node in reversed(loose) if node.state)

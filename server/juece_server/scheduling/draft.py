@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from juece_server.model.reads import SpanLayout
 from juece_server.scheduling.job import Job
 from juece_server.scheduling.tree import Node, Reader, State
 
@@ -13,18 +14,18 @@ class Part(NamedTuple):
     node: Node
     state: State
     job: Job  # the first that needed it
-    readers: list[Reader]
+    readouts: dict[SpanLayout | None, list[Reader]]  # equal reads share one
 
 
 class Draft:
     def __init__(self, handles: Iterator[int], max_parts: int, token_bytes: int, hidden_bytes: int) -> None:
         self.parts: list[Part] = []
         self.sources: dict[Node, Job] = {}  # the nodes that parts continue from, and for whom
-        self.room = 0  # in tokens
+        self.room = self.work = 0  # in tokens, and the span head's work as if it were tokens
         self._handles, self._max_parts = handles, max_parts
         self._token_bytes, self._hidden_bytes = token_bytes, hidden_bytes
 
-    def reach(self, end: Node, job: Job) -> bool:
+    def reach(self, end: Node, job: Job) -> None:
         """Add the path from the nearest state down to `end`, or as much as there is room for."""
         path = []
         for node in end.upward():
@@ -35,15 +36,11 @@ class Draft:
             path.append(node)
         for node in reversed(path):
             if self.room <= 0 or len(self.parts) >= self._max_parts:
-                return False
-            if node.whole:  # it cannot be cut, so a long one has a step to itself
-                if len(node.tokens) > self.room and self.parts:
-                    return False
-            elif len(node.tokens) > self.room:
+                return
+            if len(node.tokens) <= self.room or (node.whole and not self.parts):
+                self._add(node, job)
+            elif not node.whole:  # a whole read cannot be cut, so a long one has a step to itself
                 self._add(node.split(self.room), job)
-                return False
-            self._add(node, job)
-        return True
 
     def _add(self, node: Node, job: Job) -> None:
         assert node.parent
@@ -51,9 +48,19 @@ class Draft:
         size = length * (self._token_bytes + node.hidden * self._hidden_bytes)
         state = State(next(self._handles), node.parent.state, length, size)
         node.state = node.state or state  # for the rest of this step at least
-        readers, node.readers = node.readers, []
-        if readers:
-            node.release(len(readers))
-        self.parts.append(Part(node, state, job, readers))
-        self.room -= length
         job.computed += length
+        self._charge(length)
+        readouts: dict[SpanLayout | None, list[Reader]] = {}
+        for reader, spans in node.readers.items():
+            if equal := readouts.get(spans):
+                equal.append(reader)
+            elif self.room > 0 or not readouts:  # the others wait, and the node is computed again
+                readouts[spans] = [reader]
+                self._charge(spans.work if spans else 0)
+        for readers in readouts.values():
+            node.release(readers)
+        self.parts.append(Part(node, state, job, readouts))
+
+    def _charge(self, work: int) -> None:
+        self.room -= work
+        self.work += work

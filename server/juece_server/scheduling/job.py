@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 from juece_server.model.reads import Output, Read
@@ -17,18 +17,38 @@ class Lane(StrEnum):
     STREAM = "stream"
 
 
+class Turn:
+    """A caller's place in its lane's line. The jobs of a stream share one."""
+
+    def __init__(self) -> None:
+        self.crowded_out = False  # the cache lost its prompt, so it waits until it has the lane's oldest job
+        self.go_last()
+
+    def go_last(self) -> None:
+        self.place = next(_numbers)
+
+
 class Job:
     """The reads of one round of one request. Cancelling `done` drops what is not yet computed."""
 
-    def __init__(self, reads: Sequence[Read], size: int, scope: str = "", streamed: bool = False) -> None:
+    def __init__(
+        self,
+        reads: Sequence[Read],
+        size: int,
+        scope: str = "",
+        streamed: bool = False,
+        turn: Turn | None = None,
+        admit: Callable[[Lane, int], None] = lambda *_: None,
+    ) -> None:
+        """`size` counts distinct tokens. `admit` is told its lane and cost, and may raise to keep it out."""
         self.number = next(_numbers)
         self.reads = reads
-        self.size = size  # distinct tokens
+        self.work = size + sum({read: read.spans.work for read in reads if read.spans}.values())
         self.scope = scope  # only jobs of the same scope share state
-        self.streamed = streamed
+        self.streamed, self.turn, self.admit = streamed, turn or Turn(), admit
         self.done: asyncio.Future[list[Output]] = asyncio.get_running_loop().create_future()
         self.outputs: dict[int, Output] = {}
-        self.cost = size  # less what the worker already holds or is about to compute
+        self.cost = self.work  # less what the worker already holds or is about to compute
         self.computed = 0
         self.strikes = 0  # failed steps that it took part in
         self.ran_out_of_memory = False

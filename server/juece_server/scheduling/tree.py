@@ -1,10 +1,10 @@
 """The prefix tree of one worker: the reads that wait, and the paths to the states that the worker keeps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from juece_server.model.reads import Read, Tokens, Whole, common_length
+from juece_server.model.reads import Read, SpanLayout, Tokens, Whole, common_length
 from juece_server.scheduling.job import Job
 
 
@@ -32,7 +32,7 @@ class Node:
         self.parent, self.tokens, self.hidden, self.whole = parent, tokens, hidden, whole
         self.end: int = (parent.end if parent else 0) + len(tokens)
         self.children: dict[object, Node] = {}
-        self.readers: list[Reader] = []  # the reads that end here and are not yet planned
+        self.readers: dict[Reader, SpanLayout | None] = {}  # the reads that end here, until they are planned
         self.waiting = 0  # how many such reads there are here and below
         self.marked = False  # the head of a read ends here
         self.visits, self.visitor = 0, -1  # how many jobs have come this way, and the last one's number
@@ -62,10 +62,12 @@ class Node:
             c.waiting and (c.readers or not c.state) for c in self.children.values()
         )
 
-    def release(self, count: int) -> None:
-        """That many of the reads that end here no longer wait."""
+    def release(self, readers: Sequence[Reader]) -> None:
+        """These reads, which end here, no longer wait."""
+        for reader in readers:
+            del self.readers[reader]
         for node in self.upward():
-            node.waiting -= count
+            node.waiting -= len(readers)
 
     def split(self, length: int) -> "Node":
         """Move the first tokens into a new parent, and return it. This node still ends where it did."""
@@ -121,25 +123,33 @@ class PrefixTree:
                     heads[id(head)] = _descend(root, head)
                 heads[id(head)].marked |= bool(rest)
                 end = _descend(heads[id(head)], tuple(chain.from_iterable(rest)))
-            end.readers.append(Reader(job, number))
+            reader = Reader(job, number)
+            end.readers[reader] = read.spans
             for node in end.upward():
                 node.waiting += 1
                 if node.visitor != job.number:
                     node.visitor, node.visits = job.number, node.visits + 1
-            yield end, end.readers[-1]
+            yield end, reader
 
-    def shared(self, scope: str, read: Read) -> int:
-        """How many of the read's first tokens are kept, or will be computed anyway."""
+    def shared(self, scope: str, read: Read) -> tuple[int, int]:
+        """How much of the read's work is kept, and how much is kept or will be done anyway."""
         node: Node | None = self.roots.get((scope, read.spans is not None))
-        length = 0
+        kept = shared = 0
         tokens = tuple(chain.from_iterable(read.pieces))
         while node and node.end < len(tokens):
-            start, node = node.end, node.children.get(tokens[node.end])
+            if node.state:
+                kept = node.end
+            start, node = (
+                node.end,
+                node.children.get((tokens, read.whole) if read.whole else tokens[node.end]),
+            )
             if not node or node.tokens != tokens[start : node.end]:
-                break
+                return kept, shared
             if node.state or node.waiting:
-                length = node.end
-        return length
+                shared = node.end
+        if node and read.spans and read.spans in node.readers.values():
+            shared += read.spans.work
+        return kept, shared
 
 
 def _descend(node: Node, tokens: Tokens) -> Node:

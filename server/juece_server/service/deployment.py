@@ -19,14 +19,12 @@ from juece_server.model.family import Family
 from juece_server.model.limits import check_total
 from juece_server.model.reads import Read, Task, distinct_tokens
 from juece_server.scheduling.job import Job
-from juece_server.service.admission import Ticket
+from juece_server.service.admission import INLINE_CHARACTERS, Ticket
 from juece_server.tasks import TASKS
 from juece_server.tasks.limits import limits
 from juece_server.threads import in_daemon_thread
 from juece_server.workers.placement import Opened, Placed, Placement, Settings
 from juece_server.workers.pool import Pool
-
-INLINE_CHARACTERS = 8000  # larger requests are tokenised on a thread, so that they stall nobody
 
 
 class Deployment:
@@ -86,9 +84,8 @@ class Deployment:
                     turn = _advance(task, outputs)
                 if isinstance(turn, Result):
                     break
-                job = Job(*turn, scope, streamed)
+                job = Job(*turn, scope, streamed, ticket.turn, ticket.admit)
                 self.pool.submit(job)
-                ticket.resize(job.cost)
                 outputs = await job.done
                 input_tokens += sum(read.length for read in job.reads)
                 computed_tokens += job.computed

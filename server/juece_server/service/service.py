@@ -7,19 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from juece.errors import InternalError, JueceError, ResourceExhaustedError, UnavailableError
+from juece.errors import InternalError, JueceError, UnavailableError
 from juece.requests import InfoRequest, Request
 from juece.results import Result, StreamItem
 from juece_server import metrics
 from juece_server.model.errors import LoadError
-from juece_server.scheduling.job import Lane
-from juece_server.service.admission import Gate, Ticket
+from juece_server.service.admission import Admission, CallTicket, Ticket
 from juece_server.service.deployment import Deployment
 from juece_server.service.stream import Input, Stream
 from juece_server.tasks.limits import characters
 from juece_server.workers.placement import Placement, Settings
 
-QUEUED_STEPS = 32  # the default bound on each lane, for each worker
 RELOAD_SECONDS = 1800  # a load that hangs would block every later one
 
 log = logging.getLogger(__name__)
@@ -44,11 +42,10 @@ class Service:
         self.deployment = await Deployment.load(self._settings, self._place, self._workers_changed)
         # A reload keeps this cache size, though less memory is free while the old model is loaded.
         self._settings = replace(self._settings, cache_mb=self.deployment.setup.options.cache_bytes >> 20)
-        self._step = self.deployment.pool.description.capacity.step_tokens
-        limit = self._settings.queue_tokens or QUEUED_STEPS * self._step * self.deployment.info.workers
-        self.gates = {lane: Gate(limit, max(limit // 4, 4 * self._step)) for lane in (Lane.SHORT, Lane.LONG)}
-        # Streams wait instead of failing, so they need no more than keeps the workers busy.
-        self.gates[Lane.STREAM] = Gate(max(limit // 4, 1), 4 * self._step)
+        pool = self.deployment.pool
+        self.admission = Admission(
+            pool.description.capacity.step_tokens, len(pool), self._settings.queue_tokens
+        )
 
     @property
     def is_serving(self) -> bool:
@@ -61,21 +58,12 @@ class Service:
             )
 
     async def answer(self, request: Request, caller: Caller) -> Any:
-        """Answer a unary call, or refuse it before it costs anything."""
+        """Answer a unary call, or refuse it before a worker spends anything on it."""
         self.check_serving()
         if isinstance(request, InfoRequest):
             return self.deployment.info
         size = characters(request)
-        gate = self.gates[Lane.SHORT if size <= 2 * self._step else Lane.LONG]
-        rate = self.deployment.pool.rate
-        wait = gate.used / rate if rate else 1.0
-        # A call that would expire in the queue could only take time from those that will not.
-        too_late = caller.seconds is not None and rate and wait > 0.7 * caller.seconds
-        if gate.is_full or too_late:
-            raise ResourceExhaustedError(
-                f"the server is busy: {gate.used:,} tokens wait", min(max(wait / 4, 0.01), 5)
-            )
-        ticket = Ticket(gate, size)
+        ticket = CallTicket(self.admission, size, caller.seconds, self.deployment.pool.rate)
         try:
             return await self._run(request, size, ticket, caller, streamed=False)
         finally:
@@ -86,7 +74,7 @@ class Service:
     ) -> AsyncGenerator[list[StreamItem[Result]], None]:
         """Yield batches of outcomes in input order. Raises UnavailableError if the rest must go elsewhere."""
         self.check_serving()
-        stream = Stream(inputs, self.gates[Lane.STREAM], partial(self._run, caller=caller, streamed=True))
+        stream = Stream(inputs, self.admission.new_stream(), partial(self._run, caller=caller, streamed=True))
         self._streams.add(stream)
         try:
             while batch := await stream.next_batch():
@@ -112,7 +100,7 @@ class Service:
 
     async def idle(self) -> None:
         """Wait until every admitted request has been answered."""
-        while self._streams or any(gate.used for gate in self.gates.values()):
+        while self._streams or not self.admission.is_idle:
             await asyncio.sleep(0.02)
 
     async def stop(self) -> None:

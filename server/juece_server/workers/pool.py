@@ -84,8 +84,8 @@ class Pool:
 def _wait(supervisor: Supervisor, job: Job) -> int:
     """In tokens. A short call passes all other work but the step that is running."""
     scheduler = supervisor.scheduler
-    shared = scheduler.tree.shared(job.scope, job.reads[0])
+    lane, _, cost = scheduler.appraise(job)
     background = scheduler.backlog[Lane.LONG] + scheduler.backlog[Lane.STREAM]
-    if not job.streamed and job.size - shared <= scheduler.capacity.step_tokens:
+    if lane is Lane.SHORT:
         background = min(background, scheduler.pace.background)
-    return scheduler.backlog[Lane.SHORT] + background - LOYALTY * shared
+    return scheduler.backlog[Lane.SHORT] + background + LOYALTY * cost

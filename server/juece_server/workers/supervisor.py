@@ -76,7 +76,7 @@ class Supervisor:
             if len(self._running) == 1:
                 self._begin()
             metrics.STEP_TOKENS.observe(step.tokens)
-            metrics.STEP_READS.observe(len(step.readers))
+            metrics.STEP_READS.observe(sum(map(len, step.readers)))
             metrics.COMPUTED_TOKENS.inc(step.tokens)
 
     def _has_room(self) -> bool:
@@ -127,7 +127,7 @@ class Supervisor:
                 self.scheduler.finish(step, reply)
                 if any(job.ran_out_of_memory for job in step.jobs):  # or a long one would start over for ever
                     self.scheduler.pace.stay_small()
-                self.scheduler.pace.step_took(step.tokens, seconds)
+                self.scheduler.pace.step_took(step.work, seconds)
                 metrics.STEP_SECONDS.observe(seconds)
             self._begin()
 

@@ -104,6 +104,19 @@ def test_a_failed_reload_keeps_the_old_model(fake, model):
     assert "damaged" in server.events("the reload failed; keeping the old model")[0]["cause"]
 
 
+def test_a_reload_refuses_a_model_whose_settings_have_vanished(fake, tmp_path):
+    model = shutil.copytree(TINY_GGUF, tmp_path / "model")
+    server = fake.serve(model=model)
+    with server.client(retry=False) as client:
+        before = client.decide("x", QUESTIONS)
+        (model / "decision_config.json").unlink()
+        server.process.send_signal(signal.SIGHUP)
+        until(lambda: server.metric("reloads_total", outcome="failed"))
+        after = client.decide("x", QUESTIONS)
+    assert (after.answers, after.fingerprint) == (before.answers, before.fingerprint)
+    assert "decision_config.json has vanished" in server.log()
+
+
 def test_a_replacement_worker_never_serves_new_weights_under_the_old_fingerprint(fake, model):
     server = fake.serve(model=model)
     with server.client() as client:
@@ -133,6 +146,7 @@ DAMAGE = {
     ),
     "temperature: Input should be greater than 0": lambda model: configure(model, temperature=0),
     "TypeError": lambda model: (model / "chat_template.jinja").write_text("{{ 1 + 'a' }}"),
+    "decision_config.json is missing": lambda model: (model / "decision_config.json").unlink(),
     "prompt_version": lambda model: configure(model, prompt_version="v9"),
 }
 
@@ -218,10 +232,9 @@ def test_a_cached_copy_without_its_temperature_is_not_served_offline(tmp_path, w
 
 
 def test_a_downloaded_model_opens_offline_and_at_its_revision():
-    folder = hub.fetch(SMOL)
-    script = (
-        f"from juece_server.model.hub import fetch; print(fetch({SMOL!r}), fetch({SMOL!r}, {folder.name!r}))"
-    )
+    folder = hub.fetch(SMOL).folder
+    calls = f"fetch({SMOL!r}).folder, fetch({SMOL!r}, {folder.name!r}).folder"
+    script = f"from juece_server.model.hub import fetch; print({calls})"
     offline = ["env", f"HF_ENDPOINT=http://127.0.0.1:{free_port()}", sys.executable, "-c", script]
     assert subprocess.check_output(offline, text=True).split() == [str(folder)] * 2
     with pytest.raises(LoadError, match="no revision"):

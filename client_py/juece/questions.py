@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 from juece.values import Json
 
 QuestionType: TypeAlias = Literal["noul", "choice", "score"]
+QUESTION_TYPES: tuple[QuestionType, ...] = ("noul", "choice", "score")
 
 
 @dataclass(frozen=True, slots=True)

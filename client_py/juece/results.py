@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
 from juece.errors import JueceError
-from juece.questions import QuestionType
+from juece.questions import QUESTION_TYPES, QuestionType
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +15,7 @@ class Answer:
     probabilities: dict[str, float]  # in the order of the options
     legend: dict[str, str] = field(default_factory=dict)  # of a score: each level's description
     tournament: bool = False  # the options did not fit one prompt, and were played in rounds
+    windows: int = 0  # if the state was too long to read at once: in how many overlapping parts it was read
 
     @property
     def best(self) -> str:
@@ -48,7 +49,9 @@ class Answer:
     def to_json(self) -> dict[str, Any]:
         """The System One form."""
         shown = {"type": self.type, self.type: getattr(self, self.type), "probabilities": self.probabilities}
-        extras = {name: getattr(self, name) for name in ("legend", "tournament") if getattr(self, name)}
+        extras = {
+            name: getattr(self, name) for name in ("legend", "tournament", "windows") if getattr(self, name)
+        }
         return {**shown, "confidence": self.confidence, **extras}
 
     def _expect(self, kind: QuestionType) -> None:
@@ -174,6 +177,7 @@ class Info:
     limits: Limits
     notes: tuple[str, ...]
     version: str
+    question_types: tuple[str, ...] = QUESTION_TYPES  # those that the model answers
 
 
 R = TypeVar("R", covariant=True)

@@ -87,7 +87,8 @@ def _ask(question: Any, options: tuple[str, ...], levels: tuple[str, ...]) -> Qu
 
 def _draw(title: str, answer: Answer) -> None:
     verdict = f"{answer.score:.2f}" if answer.type == "score" else answer.best
-    click.secho(printable(f"{title}  ->  {verdict}  (confidence {answer.confidence:.2f})"), bold=True)
+    remarks = f"confidence {answer.confidence:.2f}" + f", in {answer.windows} windows" * bool(answer.windows)
+    click.secho(printable(f"{title}  ->  {verdict}  ({remarks})"), bold=True)
     labels = {key: printable(f"{key} {answer.legend.get(key, '')}".rstrip()) for key in answer.probabilities}
     widest, best = max(map(_width, labels.values())), answer.best
     for key, probability in answer.probabilities.items():

@@ -8,6 +8,8 @@ interface Answer<K extends string> {
   probabilities: Map<K, number>;
   /** 0 if all options are as likely, and 1 if one is certain. This is sharpness, not accuracy. */
   confidence: number;
+  /** If the state was too long to read at once: in how many overlapping parts it was read. */
+  windows?: number;
 }
 
 export interface NoulAnswer extends Answer<"false" | "true"> {
@@ -113,7 +115,7 @@ export function readFillSlots(reply: pb.FillSlotsResponse, request: pb.FillSlots
   return { intent, intentProbability, slots, spans, ...readResult(reply) };
 }
 
-function readAnswer({ value, probabilities, confidence, legend, tournament }: pb.Answer) {
+function readAnswer({ value, probabilities, confidence, legend, tournament, windows }: pb.Answer) {
   const details = value.case === "choice" ? { tournament } : value.case === "score" ? { legend } : {};
   return {
     type: value.case,
@@ -121,6 +123,7 @@ function readAnswer({ value, probabilities, confidence, legend, tournament }: pb
     probabilities: readProbabilities(probabilities),
     confidence,
     ...details,
+    ...(windows > 0 && { windows }),
   };
 }
 

@@ -147,3 +147,5 @@ def _copy(checkpoint: Checkpoint, source: Path, target: Path) -> None:
         other = path.suffix == ".gguf" and path not in checkpoint.weights
         if path.is_file() and not other and path.name != "optimizer.safetensors":
             shutil.copyfile(path, target / path.name)
+        elif path.match("[0-9]_*"):  # a module of an embedding model
+            shutil.copytree(path, target / path.name, copy_function=shutil.copyfile)

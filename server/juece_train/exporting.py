@@ -16,7 +16,7 @@ from torch import Tensor
 from juece.files import replacing, require_new
 from juece_server.engines.torch.adapter import Adapter, plain_name
 from juece_server.engines.torch.shape import Shape
-from juece_server.model.checkpoint import HEAD_FILE, Checkpoint, open_checkpoint, read_json
+from juece_server.model.checkpoint import HEAD_FILE, NEEDS_SETTINGS, Checkpoint, open_checkpoint, read_json
 from juece_server.model.errors import LoadError
 from juece_server.model.families import family_of
 from juece_server.model.span_head import load_head
@@ -92,6 +92,7 @@ def _merged(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
 def _write_configs(source: Checkpoint, shape: Shape, folder: Path, name: str) -> None:
     config = {key: value for key, value in source.config.items() if key != "torch_dtype"}
     config |= {"dtype": "bfloat16", "tie_word_embeddings": shape.tied, "vocab_size": shape.vocabulary}
+    config[NEEDS_SETTINGS] = True
     if "text_config" in read_json(source.folder / "config.json"):
         config["architectures"] = ["Qwen3_5ForCausalLM"]
     (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -1,56 +1,17 @@
 """Against a local stand-in for the hub, with the file names of the real repositories."""
 
 import gzip
-import hashlib
 import json
 import os
-import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.dialogue.conftest import DIALOGUES, TINY, dialogue
 from tests.dialogue.test_tokenizers import like_chatglm
+from tests.hub import files_of, serving
 from tests.servers import run
-
-COMMIT = "1" * 40
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def do_HEAD(self):
-        path, status = self.path.partition("?")[0], 200
-        repository, verb, rest = re.search(
-            r"([^/]+/[^/]+)/(tree|revision|resolve)/[^/]+/?(.*)", path
-        ).groups()
-        files = self.server.repositories.get(repository)
-        if files is None:
-            status, body = 404, b"{}"
-        elif verb == "resolve":
-            body = files[rest]
-            self.server.fetched.add(rest)
-        elif verb == "tree":
-            listed = [
-                {"type": "file", "path": name, "size": len(files[name]), "oid": COMMIT} for name in files
-            ]
-            body = json.dumps(listed).encode()
-        else:
-            siblings = [{"rfilename": name} for name in files]
-            body = json.dumps({"id": repository, "sha": COMMIT, "siblings": siblings}).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", len(body))
-        self.send_header("ETag", hashlib.sha256(body).hexdigest())
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.end_headers()
-        return body
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
@@ -59,27 +20,13 @@ def hub(tmp_path):
         "\n".join(json.dumps([" ".join(turn) for turn in turns]) for turns in DIALOGUES).encode()
     )
     names = ("base_train", "base_valid", "base_test", "large")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.fetched = set()
-        server.repositories = {
-            "someone/lccc": {f"lccc_{name}.jsonl.gz": lccc for name in names}
-            | {"lccc.py": b"", "dataset_infos.json": b"{}"},
-            "someone/chatglm": {
-                f.name: f.read_bytes() for f in like_chatglm(tmp_path / "c", "ice_text.model").iterdir()
-            },
-        }
-        server.env = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path / "home"),
-            "HF_HUB_CACHE": str(tmp_path / "cache"),
-            "HF_HUB_OFFLINE": "0",
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
-            "no_proxy": "127.0.0.1",
-        }
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    repositories = {
+        "someone/lccc": {f"lccc_{name}.jsonl.gz": lccc for name in names}
+        | {"lccc.py": b"", "dataset_infos.json": b"{}"},
+        "someone/chatglm": files_of(like_chatglm(tmp_path / "c", "ice_text.model")),
+    }
+    with serving(repositories, tmp_path) as server:
         yield server
-        server.shutdown()
 
 
 def test_data_and_tokenizer_by_id(hub, tmp_path):

@@ -78,7 +78,7 @@ def write(folder, name, labels=LABELS):
     kind, settings, words = ARCHITECTURES[name]
     names = ["input_ids", "attention_mask", *(["token_type_ids"] if kind == "bert" else [])]
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer(words), pad_token="<pad>", model_input_names=names
+        tokenizer_object=tokenizer(words), pad_token="<pad>", eos_token="</s>", model_input_names=names
     ).save_pretrained(folder)
     positions = POSITIONS + 2 * (kind in ("roberta", "xlm-roberta", "mpnet"))
     ids = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "cls_token_id": 0, "sep_token_id": 2}

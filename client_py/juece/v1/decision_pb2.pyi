@@ -56,7 +56,7 @@ class Score(_message.Message):
     def __init__(self, levels: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("name", "probabilities", "confidence", "noul", "choice", "score", "legend", "tournament")
+    __slots__ = ("name", "probabilities", "confidence", "noul", "choice", "score", "legend", "tournament", "windows")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class Answer(_message.Message):
     SCORE_FIELD_NUMBER: _ClassVar[int]
     LEGEND_FIELD_NUMBER: _ClassVar[int]
     TOURNAMENT_FIELD_NUMBER: _ClassVar[int]
+    WINDOWS_FIELD_NUMBER: _ClassVar[int]
     name: str
     probabilities: _containers.RepeatedCompositeFieldContainer[Probability]
     confidence: float
@@ -73,7 +74,8 @@ class Answer(_message.Message):
     score: float
     legend: _containers.RepeatedScalarFieldContainer[str]
     tournament: bool
-    def __init__(self, name: _Optional[str] = ..., probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., confidence: _Optional[float] = ..., noul: _Optional[float] = ..., choice: _Optional[str] = ..., score: _Optional[float] = ..., legend: _Optional[_Iterable[str]] = ..., tournament: bool = ...) -> None: ...
+    windows: int
+    def __init__(self, name: _Optional[str] = ..., probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., confidence: _Optional[float] = ..., noul: _Optional[float] = ..., choice: _Optional[str] = ..., score: _Optional[float] = ..., legend: _Optional[_Iterable[str]] = ..., tournament: bool = ..., windows: _Optional[int] = ...) -> None: ...
 
 class Probability(_message.Message):
     __slots__ = ("key", "probability")
@@ -362,7 +364,7 @@ class InfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("model", "engine", "device", "precision", "workers", "abilities", "limits", "notes", "version")
+    __slots__ = ("model", "engine", "device", "precision", "workers", "abilities", "limits", "notes", "version", "question_types")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -372,6 +374,7 @@ class InfoResponse(_message.Message):
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    QUESTION_TYPES_FIELD_NUMBER: _ClassVar[int]
     model: Model
     engine: str
     device: str
@@ -381,7 +384,8 @@ class InfoResponse(_message.Message):
     limits: Limits
     notes: _containers.RepeatedScalarFieldContainer[str]
     version: str
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., workers: _Optional[int] = ..., abilities: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ...) -> None: ...
+    question_types: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., workers: _Optional[int] = ..., abilities: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., question_types: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_prompt_tokens", "max_questions", "max_options", "max_direct_options", "max_request_tokens", "max_message_bytes", "max_orders")

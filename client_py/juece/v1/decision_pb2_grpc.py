@@ -62,7 +62,7 @@ class DecisionServiceServicer(object):
     """
 
     def Decide(self, request, context):
-        """Gives a probability for each option of each question on one state. The state is computed once.
+        """Gives a probability for each option of each question on one state. Most causal models compute the state once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -7,6 +7,7 @@ from typing import Any
 from grpc import StatusCode
 
 from juece.errors import JueceError, error_for
+from juece.questions import QUESTION_TYPES
 from juece.results import (
     Answer,
     DecideResult,
@@ -109,6 +110,7 @@ def read_info(message: pb.InfoResponse) -> Info:
         limits=Limits(*(getattr(message.limits, field.name) for field in fields(Limits))),
         notes=tuple(message.notes),
         version=message.version,
+        question_types=tuple(message.question_types) or QUESTION_TYPES,
     )
 
 
@@ -141,6 +143,7 @@ def _write_answer(name: str, answer: Answer) -> pb.Answer:
         confidence=answer.confidence,
         legend=answer.legend.values(),
         tournament=answer.tournament,
+        windows=answer.windows,
         **{answer.type: getattr(answer, answer.type)},
     )
 
@@ -148,7 +151,9 @@ def _write_answer(name: str, answer: Answer) -> pb.Answer:
 def _read_answer(message: pb.Answer) -> Answer:
     kind: Any = message.WhichOneof("value")
     legend = {str(level): description for level, description in enumerate(message.legend)}
-    return Answer(kind, _read_probabilities(message.probabilities), legend, message.tournament)
+    return Answer(
+        kind, _read_probabilities(message.probabilities), legend, message.tournament, message.windows
+    )
 
 
 def _write_probabilities(probabilities: dict[str, float]) -> list[pb.Probability]:

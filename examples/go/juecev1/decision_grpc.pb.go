@@ -17,7 +17,7 @@ const _ = grpc.SupportPackageIsVersion7
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type DecisionServiceClient interface {
-	// Gives a probability for each option of each question on one state. The state is computed once.
+	// Gives a probability for each option of each question on one state. Most causal models compute the state once.
 	Decide(ctx context.Context, in *DecideRequest, opts ...grpc.CallOption) (*DecideResponse, error)
 	// Decide, for many states.
 	DecideStream(ctx context.Context, opts ...grpc.CallOption) (DecisionService_DecideStreamClient, error)
@@ -185,7 +185,7 @@ func (c *decisionServiceClient) Info(ctx context.Context, in *InfoRequest, opts 
 // All implementations must embed UnimplementedDecisionServiceServer
 // for forward compatibility
 type DecisionServiceServer interface {
-	// Gives a probability for each option of each question on one state. The state is computed once.
+	// Gives a probability for each option of each question on one state. Most causal models compute the state once.
 	Decide(context.Context, *DecideRequest) (*DecideResponse, error)
 	// Decide, for many states.
 	DecideStream(DecisionService_DecideStreamServer) error

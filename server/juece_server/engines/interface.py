@@ -3,9 +3,12 @@
 An engine knows nothing of requests, sharing or eviction. It maps handles to model state and runs plans.
 """
 
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -88,6 +91,20 @@ class Engine(Protocol):
         That function may be called on another thread while the next plan starts. Either call raises
         MemoryError if memory runs out; the next plan then frees every handle.
         """
+
+
+def check_loadable(checkpoint: Checkpoint, engine: str) -> None:
+    """Refuse what config.json alone rules out. It takes seconds, which is worth it before a download."""
+    if engine not in ("auto", "torch") or checkpoint.is_gguf or not find_spec("transformers"):
+        return
+    kind = str(checkpoint.config.get("model_type"))
+    # In another process, as the answer brings torch with it.
+    script = "import sys, transformers; sys.exit(3 * (sys.argv[1] not in transformers.CONFIG_MAPPING))"
+    if subprocess.run([sys.executable, "-P", "-c", script, kind], capture_output=True).returncode == 3:
+        raise LoadError(
+            f"{checkpoint.name} has the model_type {kind!r}, which transformers does not know. "
+            "Juece runs no code from a model"
+        )
 
 
 def load_engine(checkpoint: Checkpoint, network: Network, options: EngineOptions) -> Engine:

@@ -1,8 +1,9 @@
 """Find a model's files and read its settings. Nothing here loads weights."""
 
+import fnmatch
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from safetensors import SafetensorError, safe_open
 
 from juece_server.model.config import Characters, DecisionConfig
 from juece_server.model.errors import LoadError
-from juece_server.model.hub import fetch
+from juece_server.model.hub import Source, fetch, is_hub_id
 
 DEFAULT_MODEL = "quincyqiang/chinese-decision-unified-0.8b"
 STARTER = Path(__file__).parent.parent / "starter"
-HEAD_FILE = "span_head.safetensors"
+HEAD_FILE, SETTINGS = "span_head.safetensors", "decision_config.json"
+NEEDS_SETTINGS = "needs_decision_config"  # in the config.json of an export
 CHARACTER_ROWS = "characters"  # an adapter's tensor of rows to append to the embedding
 
 
@@ -29,10 +31,15 @@ class Checkpoint:
     head: Path | None  # the safetensors file that holds `span_head.*`, if the model extracts
     config: dict[str, Any]  # config.json; of a multimodal model, the part for text
     decision: DecisionConfig
+    present: frozenset[str] = frozenset()  # the files that it has of those that a model may lack
 
     @property
     def is_gguf(self) -> bool:
         return self.weights[0].suffix == ".gguf"
+
+    @property
+    def architectures(self) -> list[str]:
+        return self.config.get("architectures") or []
 
     @property
     def max_length(self) -> int:
@@ -52,6 +59,15 @@ class Checkpoint:
         """A head among sharded weights may lie in several of them."""
         return self.weights if self.head in self.weights else [self.head] if self.head else []
 
+    def check_succeeds(self, old: "Checkpoint") -> None:
+        """A copy that is not finished may still load, and then answer wrongly."""
+        same = (self.adapter or self.folder) == (old.adapter or old.folder)
+        for name in sorted(old.present - self.present):
+            if same or name == SETTINGS:
+                raise LoadError(
+                    f"{name} has vanished from {self.adapter or self.folder}. If that is meant, restart"
+                )
+
     def stamp(self) -> list[tuple[int, int]]:
         """Changes when one of the files does."""
         return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, filter(Path.exists, self.files))]
@@ -67,47 +83,88 @@ class Checkpoint:
 
 
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+_DESCRIPTIONS = frozenset(
+    [
+        SETTINGS,
+        HEAD_FILE,
+        "tokenizer_config.json",
+        "modules.json",
+        "sentence_bert_config.json",
+        "config_sentence_transformers.json",
+    ]
+)
 
 
 def open_checkpoint(
-    model: str | Path, adapter: str | Path | None = None, revision: str | None = None
+    model: str | Path,
+    adapter: str | Path | None = None,
+    revision: str | None = None,
+    check: Callable[[Checkpoint], object] = lambda _: None,
 ) -> Checkpoint:
-    """Open a hub id, a folder, a `.gguf` file or `starter`. A folder with only an adapter names its base."""
-    if model == STARTER.name and not Path(model).exists():
-        model = STARTER
-    path = Path(model).expanduser()
-    gguf = require(path).absolute() if path.suffix == ".gguf" and not path.is_dir() else None
-    folder = gguf.parent if gguf else fetch(str(model), revision)
-    name = gguf.stem if gguf else folder.name if path.is_dir() else str(model)
+    """Open a hub id, a folder, a `.gguf` file or `starter`. A folder with only an adapter names its base.
+
+    Before weights are downloaded, `check` sees the checkpoint without them, and may refuse it.
+    """
+    source, gguf, name = _find(
+        str(STARTER if model == STARTER.name and not Path(model).exists() else model), revision
+    )
     lora = fetch(str(adapter)) if adapter else None
     name += f"+{Path(adapter).name}" if adapter else ""
-    if not lora and (folder / _ADAPTER_FILES[0]).exists() and not (folder / "config.json").exists():
-        lora, settings = folder, read_json(folder / _ADAPTER_FILES[0])
+    if not lora and _ADAPTER_FILES[0] in source.names and "config.json" not in source.names:
+        lora, settings = source, read_json(source.folder / _ADAPTER_FILES[0])
         if not settings.get("base_model_name_or_path"):
-            raise LoadError(f"{lora} names no base model: give the base model, and this folder as `adapter`")
-        folder = fetch(settings["base_model_name_or_path"], settings.get("revision"))
+            raise LoadError(
+                f"{lora.folder} names no base model: give the base model, and this folder as `adapter`"
+            )
+        source = fetch(settings["base_model_name_or_path"], settings.get("revision"))
 
-    config = read_json(folder / "config.json")
-    weights = (gguf,) if gguf else _weights(folder)
-    if lora:
-        if weights[0].suffix == ".gguf":
-            raise LoadError("an adapter needs a safetensors base model, not a GGUF file")
-        require(lora / _ADAPTER_FILES[0])
-        _tensor_names(lora / _ADAPTER_FILES[1])
     # An adapter changes the logits and hidden states, so the base model's temperature and head do not apply.
-    decision = _decision_config((lora or folder) / "decision_config.json")
-    config = config.get("text_config", config)
-    if decision.characters:
-        _check_characters(decision.characters, config, lora)
-    return Checkpoint(
+    own, config = lora or source, read_json(source.folder / "config.json")
+    weights = [gguf] if gguf else _weights(source)
+    decision = _decision_config(own.folder / SETTINGS)
+    checkpoint = Checkpoint(
         name=decision.model_name or name,
-        folder=folder,
-        weights=weights,
-        adapter=lora,
-        head=_head(lora or folder, () if lora else weights) if decision.extraction else None,
-        config=config,
+        folder=source.folder,
+        weights=tuple(source.folder / one for one in weights),
+        adapter=lora and lora.folder,
+        head=None,
+        config=config.get("text_config", config),
         decision=decision,
+        present=_DESCRIPTIONS & own.names,
     )
+    if lora and checkpoint.is_gguf:
+        raise LoadError("an adapter needs a safetensors base model, not a GGUF file")
+    if source.missing(weights):
+        check(checkpoint)
+        source.complete(weights)
+    own.complete([HEAD_FILE, *(_ADAPTER_FILES if lora else ())])
+    if lora:
+        require(lora.folder / _ADAPTER_FILES[0])
+        _tensor_names(lora.folder / _ADAPTER_FILES[1])
+    if decision.characters:
+        _check_characters(decision.characters, checkpoint.config, checkpoint.adapter)
+    head = _head(checkpoint, own.folder)
+    if SETTINGS not in own.names and (
+        head or "progress.json" in own.names or (config.get(NEEDS_SETTINGS) and not lora)
+    ):
+        raise LoadError(f"{own.folder / SETTINGS} is missing, and this model would answer wrongly without it")
+    if decision.extraction and not head and not checkpoint.is_gguf:  # a GGUF without its head still decides
+        raise LoadError(f"{own.folder}: {SETTINGS} describes a span head, but no file holds one")
+    return replace(checkpoint, head=head if decision.extraction else None)
+
+
+def _find(model: str, revision: str | None) -> tuple[Source, str | None, str]:
+    """The model's folder, its GGUF file if one is named, and a name for it."""
+    path = Path(model).expanduser()
+    if path.suffix != ".gguf" or path.is_dir():
+        source = fetch(model, revision)
+        return source, None, source.folder.name if path.is_dir() else model
+    parent = model.rpartition("/")[0]
+    on_hub = is_hub_id(parent) and not path.parent.parent.exists()
+    source = fetch(parent, revision) if on_hub else fetch(str(require(path).parent))
+    if path.name not in source.names:
+        raise LoadError(f"{parent} has no file {path.name}")
+    return source, path.name, path.stem
 
 
 def require(path: Path) -> Path:
@@ -150,22 +207,18 @@ def _check_characters(characters: Characters, config: dict[str, Any], adapter: P
         )
 
 
-def _weights(folder: Path) -> tuple[Path, ...]:
-    index = folder / "model.safetensors.index.json"
-    if (folder / "model.safetensors").exists() or index.exists():
-        single = (folder / "model.safetensors").exists()
-        names = {"model.safetensors"} if single else set(read_json(index).get("weight_map", {}).values())
-        files = tuple(folder / name for name in sorted(names))
-        if any([_tensor_names(file) for file in files]):  # noqa: C419 (every file is checked)
-            return files
-    ggufs = tuple(sorted(folder.glob("*.gguf")))
+def _weights(source: Source) -> list[str]:
+    folder, index = source.folder, "model.safetensors.index.json"
+    if "model.safetensors" in source.names:
+        return ["model.safetensors"]
+    if index in source.names and (shards := read_json(folder / index).get("weight_map")):
+        return sorted(set(shards.values()))
+    ggufs, where = sorted(fnmatch.filter(source.names, "*.gguf")), source.repository or folder
     if len(ggufs) > 1:
-        raise LoadError(
-            f"{folder} holds several models; name one of {', '.join(file.name for file in ggufs)}"
-        )
+        raise LoadError(f"{where} holds several models: {', '.join(ggufs)}. Name one, as {where}/{ggufs[0]}")
     if not ggufs:
         raise LoadError(
-            f"{folder} has no model.safetensors and no .gguf file (pickled weights are not loaded)"
+            f"{where} has no model.safetensors and no .gguf file (pickled weights are not loaded)"
         )
     return ggufs
 
@@ -178,12 +231,10 @@ def _tensor_names(path: Path) -> list[str]:
         raise LoadError(f"{path} is damaged: {error}") from error
 
 
-def _head(folder: Path, weights: tuple[Path, ...]) -> Path | None:
-    if (folder / HEAD_FILE).exists():
-        return folder / HEAD_FILE
-    if weights and weights[0].suffix == ".gguf":
-        return None  # a unified model converted without its head still decides
-    for path in weights:
-        if "span_head.none_key" in _tensor_names(path):
-            return path
-    raise LoadError(f"{folder}: decision_config.json describes a span head, but no file holds one")
+def _head(checkpoint: Checkpoint, own: Path) -> Path | None:
+    """The file with a span head. On the way, this finds any damaged weights."""
+    weights = () if checkpoint.is_gguf else checkpoint.weights
+    holders = [path for path in weights if "span_head.none_key" in _tensor_names(path)]
+    if (own / HEAD_FILE).exists():
+        return own / HEAD_FILE
+    return holders[0] if holders and not checkpoint.adapter else None

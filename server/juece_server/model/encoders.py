@@ -80,20 +80,18 @@ class Vectors:
         self, texts: Sequence[str], read: Callable[[str], Read], decision: Decision, ask: Ask, scope: str
     ) -> Task[Floats]:
         """[texts, size]. It takes a round only if some are new. `read` must be the same for the same text."""
-        texts = tuple(texts)
-        if (matrix := self._get((scope, texts))) is not None:
-            return matrix
-        known = {text: self._get((scope, text)) for text in texts}
+        known = {text: self.get((scope, text)) for text in texts}
         new = [text for text, vector in known.items() if vector is None]
         for text, output in zip(new, (yield from decision.run(ask, map(read, new))), strict=True):
-            known[text] = self._put((scope, text), self._finish(output), [text])
-        return self._put((scope, texts), np.array([known[text] for text in texts]), texts)
+            known[text] = self.put((scope, text), self._finish(output), [text])
+        return np.array([known[text] for text in texts])
 
-    def _get(self, key: object) -> Floats | None:
+    def get(self, key: object) -> Floats | None:
         with self._lock:
             return self._kept.get(key, (None,))[0]
 
-    def _put(self, key: object, value: Floats, texts: Sequence[str]) -> Floats:
+    def put(self, key: object, value: Floats, texts: Sequence[str]) -> Floats:
+        """The texts are those that the key holds on to."""
         size = value.nbytes + sum(100 + 4 * len(text) for text in texts) + 400
         if size <= VECTOR_BYTES:
             with self._lock:

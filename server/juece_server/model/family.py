@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, Protocol
 
 from juece.errors import FailedPreconditionError, InternalError
-from juece.questions import QuestionType
+from juece.questions import QUESTION_TYPES, QuestionType
 from juece.requests import Ask, Described
 from juece.values import quote
 from juece_server.model.checkpoint import Checkpoint
@@ -25,8 +25,8 @@ class Decision(ABC):
         """A logit for each option of each group. The groups recur if they are the same whatever the state."""
 
     def windows(self, ask: Ask) -> int:
-        """In how many parts the state is read."""
-        return 1
+        """In how many parts the state is read, or 0 if it is read whole."""
+        return 0
 
     def own_tokens(self, read: Read) -> int:
         """Those that the state's other reads do not share, but for a few."""
@@ -57,7 +57,7 @@ class Family(ABC):
     """One way to put questions to a network. An instance serves one checkpoint, and reads no weights."""
 
     version: ClassVar[str]  # the `prompt_version` that names it in decision_config.json
-    question_types: ClassVar[tuple[QuestionType, ...]] = ("noul", "choice", "score")
+    question_types: ClassVar[tuple[QuestionType, ...]] = QUESTION_TYPES
     network: Network
     identity: object  # its repr holds whatever decides an answer and is not in the checkpoint's digest
     max_options: int  # more are played as a tournament

@@ -1,7 +1,11 @@
-"""Turn a hub id into a local folder."""
+"""Turn a hub id into a local folder. The small files come first, so that a model can be refused cheaply."""
 
+import glob
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import huggingface_hub as hub
 from huggingface_hub import errors
@@ -11,45 +15,85 @@ from juece_server.threads import in_daemon_thread
 
 PUBLISHED = "quincyqiang/chinese-decision"
 PATIENCE = 8  # seconds for the hub's first answer
-# No pickles and no code: only these are fetched, and only from the top folder.
+_OTHERS = ". Other models may still download: try starter, or facebook/bart-large-mnli for English"
+# No pickles and no code. The only folders are those of an embedding model's modules, such as 1_Pooling.
 _snapshot = partial(
     hub.snapshot_download,
-    allow_patterns=["*.json", "*.jinja", "*.safetensors", "*.gguf"],
-    ignore_patterns="*/*",
+    allow_patterns=["*.json", "*.jinja", "[0-9]_*/model.safetensors"],
+    ignore_patterns="?[!_]*/*",
 )
 
 
-def fetch(name: str, revision: str | None = None) -> Path:
-    """The folder that `name` names, downloaded if need be.
+class Source(NamedTuple):
+    """A model's folder. One from the hub has its small files, and gets others when they are wanted."""
 
-    A model that is already downloaded is used without asking the hub, so it starts offline and does not
-    change between restarts. Name a revision to get a newer one.
+    folder: Path
+    names: frozenset[str]  # of all its files
+    repository: str | None = None
+
+    def missing(self, names: Iterable[str]) -> list[str]:
+        """Those of these files that are still to be downloaded."""
+        return [
+            name
+            for name in self.names.intersection(names)
+            if self.repository and not (self.folder / name).exists()
+        ]
+
+    def complete(self, names: Iterable[str]) -> None:
+        if self.repository and (patterns := list(map(glob.escape, self.missing(names)))):
+            with _downloading(self.repository, self.folder.name):
+                hub.snapshot_download(self.repository, revision=self.folder.name, allow_patterns=patterns)
+
+
+def fetch(name: str, revision: str | None = None) -> Source:
+    """A model that is already downloaded is used without asking the hub.
+
+    So it starts offline, and does not change between restarts. Name a revision to get a newer one.
     """
     if Path(name).expanduser().is_dir():
         if revision:
             raise LoadError(f"{name} is a folder, so it has no revision {revision!r}")
-        return Path(name).expanduser().resolve()
-    if name.count("/") != 1 or name.startswith(("/", ".", "~")):
+        folder = Path(name).expanduser().resolve()
+        return Source(folder, frozenset(path.name for path in folder.iterdir()))
+    if not is_hub_id(name):
         raise LoadError(f"{name} is not a folder, a .gguf file, starter or a hub id such as owner/model")
+    with _downloading(name, revision):
+        folder = _download(name, revision)
+    return Source(folder, _listed(name, revision) or frozenset(path.name for path in folder.iterdir()), name)
+
+
+def is_hub_id(name: str) -> bool:
+    return name.count("/") == 1 and not name.startswith(("/", ".", "~"))
+
+
+@contextmanager
+def _downloading(name: str, revision: str | None) -> Iterator[None]:
+    if hub.constants.ENDPOINT != "https://huggingface.co":
+        hub.constants.HF_HUB_DISABLE_XET = True  # or the weights would come from Xet's host, not the mirror
+    others = _OTHERS if name.startswith(PUBLISHED) else ""
     try:
-        return _download(name, revision)
+        yield
     except errors.HFValidationError as error:
         raise LoadError(f"{name} is not a folder or a valid hub id") from error
     except errors.RevisionNotFoundError as error:
         raise LoadError(f"{name} has no revision {revision!r}") from error
     except errors.RepositoryNotFoundError as error:
-        raise LoadError(f"{name} is not a folder or a model on the hub (if private, set HF_TOKEN)") from error
+        raise LoadError(
+            f"{name} is not a folder or a model on the hub (if private, set HF_TOKEN){others}"
+        ) from error
     except Exception as error:  # the hub's client passes on whatever its HTTP library raises
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        if isinstance(error, errors.HfHubHTTPError):
+            cause = f"HTTP {error.response.status_code} {error.response.reason_phrase}"
         raise LoadError(
             f"cannot download {name} from {hub.constants.ENDPOINT} ({cause}). Set HF_ENDPOINT to a mirror, "
-            "or download the model from ModelScope and give its folder"
+            f"or download the model from ModelScope and give its folder{others}"
         ) from error
 
 
 def _download(name: str, revision: str | None) -> Path:
     cached = _cached(name, revision)
-    if cached and _is_known_whole(name, revision):
+    if cached and _listed(name, revision):
         return cached
     try:
         _ask_hub(name, revision)
@@ -68,12 +112,12 @@ def _cached(name: str, revision: str | None) -> Path | None:
         return None
 
 
-def _is_known_whole(name: str, revision: str | None) -> bool:
-    """A cached snapshot has been checked against the model's list of files, if that list is cached too."""
+def _listed(name: str, revision: str | None) -> frozenset[str]:
+    """The model's files, if their list is cached. A cached snapshot has then been checked against it."""
     try:
-        return bool(hub.get_cached_repo_tree(name, revision=revision))
+        return frozenset(file.path for file in hub.get_cached_repo_tree(name, revision=revision))
     except errors.CachedRepoTreeNotFoundError:
-        return False
+        return frozenset()
 
 
 def _ask_hub(name: str, revision: str | None) -> None:

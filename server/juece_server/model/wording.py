@@ -1,6 +1,10 @@
 """Putting a question's parts into words."""
 
+import re
+
 from juece.requests import NO, YES, Ask
+
+_HAN, _KANA, _WORD = map(re.compile, (r"[\u4e00-\u9fff]", r"[\u3041-\u30fa]", "[A-Za-z]+"))
 
 
 def is_absent(about: str) -> bool:
@@ -18,3 +22,17 @@ def noul_criteria(ask: Ask) -> tuple[str, str]:
     """What no and yes mean, or "" where the caller did not say."""
     (_, no), (_, yes) = ask.options
     return "" if is_absent(no) or no == NO else no, "" if is_absent(yes) or yes == YES else yes
+
+
+def option_text(ask: Ask, key: str, about: str) -> str:
+    """A level is known by its description, as its number means nothing by itself."""
+    return about if ask.type == "score" and not is_absent(about) else option_line(key, about)
+
+
+def is_chinese(ask: Ask) -> bool:
+    """By the instructions, or without them by the options. Any other language is put in English words."""
+    text = ask.instructions or " ".join(
+        noul_criteria(ask) if ask.type == "noul" else sorted(option_line(*option) for option in ask.options)
+    )
+    text = text[:400]
+    return len(_HAN.findall(text)) > len(_WORD.findall(text)) and not _KANA.search(text)

@@ -11,8 +11,9 @@ import xxhash
 
 from juece.results import Info, Result, Usage
 from juece_server import metrics
+from juece_server.engines.interface import check_loadable
 from juece_server.engines.runner import Setup
-from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.checkpoint import Checkpoint, open_checkpoint
 from juece_server.model.errors import loading
 from juece_server.model.families import family_of
 from juece_server.model.family import Family
@@ -43,15 +44,22 @@ class Deployment:
             precision=described.precision,
             workers=len(pool),
             abilities=("decide", "tournament", *(("extract", "fill_slots") if family.extracts else ())),
+            question_types=family.question_types,
             limits=limits(family),
             notes=described.notes,
             version=version("juece"),
         )
 
     @classmethod
-    async def load(cls, settings: Settings, place: Placement, on_change: Callable[[], None]) -> Self:
+    async def load(
+        cls,
+        settings: Settings,
+        place: Placement,
+        on_change: Callable[[], None],
+        old: Checkpoint | None = None,
+    ) -> Self:
         with loading(settings.model):
-            preparing = in_daemon_thread(_prepare, settings, place)
+            preparing = in_daemon_thread(_prepare, settings, place, old)
             (setup, workers), family, digest = await asyncio.wrap_future(preparing)
             pool = Pool(workers, setup.options.cache_bytes, settings.step_timeout, on_change)
             try:
@@ -112,8 +120,16 @@ def _advance(task: Task[Result], outputs: Any) -> Result | tuple[list[Read], int
     return reads, size
 
 
-def _prepare(settings: Settings, place: Placement) -> tuple[Placed, Family, Future[str]]:
-    checkpoint = open_checkpoint(settings.model, settings.adapter, settings.revision)
+def _prepare(
+    settings: Settings, place: Placement, old: Checkpoint | None
+) -> tuple[Placed, Family, Future[str]]:
+    def check(bare: Checkpoint) -> None:
+        family_of(bare)
+        check_loadable(bare, settings.engine)
+
+    checkpoint = open_checkpoint(settings.model, settings.adapter, settings.revision, check)
+    if old:
+        checkpoint.check_succeeds(old)
     stamp, family = checkpoint.stamp(), family_of(checkpoint)
     digest = in_daemon_thread(checkpoint.digest)
     return place(Opened(checkpoint, stamp, family.network, digest), settings), family, digest

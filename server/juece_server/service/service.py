@@ -131,7 +131,8 @@ class Service:
             self._reload_asked = False
             try:
                 async with asyncio.timeout(RELOAD_SECONDS):
-                    new = await Deployment.load(self._settings, self._place, self._workers_changed)
+                    current = self.deployment.setup.checkpoint
+                    new = await Deployment.load(self._settings, self._place, self._workers_changed, current)
             except Exception as error:
                 metrics.RELOADS.labels("failed").inc()
                 cause = str(error) if isinstance(error, LoadError) else repr(error)

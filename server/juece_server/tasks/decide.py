@@ -50,4 +50,5 @@ def answer(asker: Asker, ask: Ask, orders: int = 1) -> Task[Answer]:
         tries = yield from asker.ask(ask, [options[shift:] + options[:shift] for shift in shifts])
     if played or len(tries) > 1:
         tries = [{key: sum(one[key] for one in tries) / len(tries) for key, _ in options}]
-    return Answer(ask.type, tries[0], dict(options) if ask.type == "score" else {}, played)
+    legend = dict(options) if ask.type == "score" else {}
+    return Answer(ask.type, tries[0], legend, played, asker.decision.windows(ask))

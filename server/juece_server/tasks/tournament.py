@@ -35,7 +35,8 @@ def play(asker: Asker, ask: Ask, group_size: int, keep: int, seed: int) -> Task[
         rounds.append(Round(groups))
         field = [(key, descriptions[key]) for group in groups for key in group.advanced]
     (final,) = yield from asker.ask(ask, [tuple(field)], not rounds)
-    return TournamentResult(Answer("choice", final), _ranking(final, rounds), tuple(rounds))
+    answer = Answer("choice", final, windows=asker.decision.windows(ask))
+    return TournamentResult(answer, _ranking(final, rounds), tuple(rounds))
 
 
 def _ranking(final: dict[str, float], rounds: list[Round]) -> dict[str, float]:

@@ -2,11 +2,13 @@
 
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.families.embedding import Embedding
+from juece_server.model.families.nli import Nli
 from juece_server.model.families.question_first import QuestionFirst
 from juece_server.model.families.state_first import StateFirst
 from juece_server.model.family import Family
 
-FAMILIES = (QuestionFirst, StateFirst)  # the first to recognise a folder gets it
+FAMILIES = (Embedding, Nli, QuestionFirst, StateFirst)  # the first to recognise a folder gets it
 
 
 def family_of(checkpoint: Checkpoint) -> Family:

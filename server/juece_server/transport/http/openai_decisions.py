@@ -22,6 +22,7 @@ class OpenAiAnswer(TypedDict, total=False):
     score: float
     confidence: float
     probabilities: Annotated[list[dict[str, Any]], about("Each value, its probability and a level's label.")]
+    windows: Annotated[int, about("A long input was read in this many overlapping parts.")]
 
 
 class OpenAiUsage(Reply):
@@ -124,6 +125,7 @@ class Decisions(Exchange):
     def reply(self, result: DecideResult) -> OpenAiDecision:
         answers = [
             {"type": question.type, "name": question.name, **question.reply(answer)}
+            | ({"windows": answer.windows} if answer.windows else {})
             for question, answer in zip(self.questions, result.answers.values(), strict=True)
         ]
         tokens = result.usage.input_tokens

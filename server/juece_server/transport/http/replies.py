@@ -24,6 +24,7 @@ class Answer(TypedDict, total=False):
     confidence: Annotated[float, about("0 if all options are as likely, 1 if one is certain. Not accuracy.")]
     legend: Annotated[dict[str, Any], about("A score's levels.")]
     tournament: Annotated[bool, about("The options were played in rounds.")]
+    windows: Annotated[int, about("A long state was read in this many overlapping parts.")]
 
 
 _Answer = Annotated[Answer, BeforeValidator(results.Answer.to_json)]

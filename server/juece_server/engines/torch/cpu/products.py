@@ -142,7 +142,7 @@ def _multiply(
     A row has `words` words. Either `floating` or, for int8, `scales` is given. The other is None, which keeps
     its branch from being compiled.
 
-    If the `ending` is GATED, half of each panel holds gates for the other half, and `out` gets silu(gate) * value.
+    If GATED, half of each panel holds gates for the other half, and `out` gets silu(gate) * value.
     """
     panels, blocks, height, _ = weights.shape
     depth = inputs.shape[2]

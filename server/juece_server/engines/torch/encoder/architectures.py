@@ -1,4 +1,4 @@
-"""Running transformers' own layers on a pack. Each architecture says where its positions and classifier are."""
+"""Running transformers' own layers on a pack. Each architecture finds its positions and classifier."""
 
 from itertools import groupby
 from typing import Any
@@ -101,7 +101,7 @@ class Deberta(Bert):
 
 
 class _Disentangled(nn.Module):
-    """DeBERTa's attention. transformers projects the positions again for every batch, and this does it once."""
+    """DeBERTa's attention. transformers projects the positions for every batch; this does it once."""
 
     def __init__(self, stock: Any, embeddings: Tensor, buckets: Tensor) -> None:
         super().__init__()

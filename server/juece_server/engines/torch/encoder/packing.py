@@ -55,7 +55,7 @@ class Pack:
     def attend(
         self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, reach: Reach, by: Distances | None
     ) -> Tensor:
-        """From [rows, heads, size] to [rows, heads * size]. There is a query for each row, or each sequence."""
+        """From [rows, heads, size] to [rows, heads * size]. Each row has a query, or each sequence one."""
         out, single = torch.empty_like(queries), len(queries) < len(keys)
         for members, rows, real in self._groups:
             asking = members[:, None] if single else rows

@@ -95,9 +95,10 @@ class _Pack(Pack):
         space, paired = self._tuned.space, self._tuned.paired
         out = space.array("mixed", rows, heads * size)
         scratch = space.scratch(packed_attention.scratch_size(size, self._longest))
+        sources = tuple((x.data_ptr(), *x.stride()[:2]) for x in (queries, keys, values))
+        asking = self.starts if rows == len(keys) else np.arange(rows + 1)
         packed_attention.attend(
-            space.threads, tuple((x.data_ptr(), *x.stride()[:2]) for x in (queries, keys, values)), heads, size,
-            self.starts, self.starts if rows == len(keys) else np.arange(rows + 1), scale, *reach,
-            *self._tuned.tables(by), out, space.counter(), paired, scratch.view(np.uint32) if paired else scratch,
+            space.threads, sources, heads, size, self.starts, asking, scale, *reach, *self._tuned.tables(by),
+            out, space.counter(), paired, scratch.view(np.uint32) if paired else scratch,
         )  # fmt: skip
         return torch.from_numpy(out)

@@ -15,6 +15,7 @@ from juece.requests import as_ask, as_state, as_types
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
+from juece_server.model.families.state_first import StateFirst
 from juece_server.tasks.windows import windows
 from tests.cases import cases
 from tests.servers import TINY
@@ -59,9 +60,8 @@ def test_extraction_tokens(family):
 
 def sentencepiece_model(folder, legacy):
     """A tokenizer that marks word starts and has no pre-tokenizer regex, as Llama 2's."""
-    shutil.copytree(
-        TINY, folder, ignore=shutil.ignore_patterns("decision_config.json", "tokenizer*", "*.jinja")
-    )
+    shutil.copytree(TINY, folder, ignore=shutil.ignore_patterns("tokenizer*", "*.jinja"))
+    (folder / "decision_config.json").write_text("{}")
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
     if legacy:
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
@@ -94,7 +94,7 @@ def pair(request, tmp_path_factory):
             else sentencepiece_model(tmp_path_factory.mktemp("m") / "m", model == "legacy")
         )
     checkpoint = open_checkpoint(model)
-    return family_of(checkpoint), PreTrainedTokenizerFast.from_pretrained(checkpoint.folder)
+    return StateFirst(checkpoint), PreTrainedTokenizerFast.from_pretrained(checkpoint.folder)
 
 
 @given(texts, texts, texts, texts)

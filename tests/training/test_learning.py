@@ -74,6 +74,7 @@ def tiny(family, folder):
         outer = {"model_type": family, "tie_word_embeddings": True, "text_config": BASE.config}
         (folder / "config.json").write_text(json.dumps(outer))
         tensors = load_file(TINY / "model.safetensors") | {"model.visual.pos_embed.weight": torch.ones(2, 2)}
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("span_head.")}
         save_file(tensors, folder / "model.safetensors")
         return open_checkpoint(folder)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 32}

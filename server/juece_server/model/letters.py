@@ -15,9 +15,8 @@ from juece_server.model.reads import Read, Task, Tokens, common_length
 from juece_server.model.tokenizer import ChatTokenizer
 
 
-class LetterFamily(Family):
+class CausalFamily(Family):
     tokenizer: ChatTokenizer
-    shares_questions: ClassVar[bool] = False  # prompts begin with the question, not with the state
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         tokenizer = ChatTokenizer(checkpoint.folder, checkpoint.decision.characters)
@@ -25,13 +24,6 @@ class LetterFamily(Family):
         self.max_options = self.config.max_options
         self.network = self.letters = [tokenizer.letter(letter) for letter in ascii_uppercase]
         self.identity = tokenizer.opening, tokenizer.lead, tokenizer.trail, tokenizer.closing
-        self.unit = lru_cache(16384)(tokenizer.encode)
-
-    @abstractmethod
-    def decision(self, state: str, scope: str = "") -> "LetterDecision": ...
-
-    def utterance(self, query: str) -> str:
-        return show({"用户话语": query}, "query")
 
     def section(self, text: str, next_heading: str, field: str) -> Tokens:
         """The text's tokens when that heading follows, which can change how its last characters merge."""
@@ -39,10 +31,30 @@ class LetterFamily(Family):
 
     def splits_at(self, *headings: str) -> bool:
         """Nearly every tokenizer starts a new token at a heading, so sections can be encoded once each."""
-        first, second = headings
-        sections = ("a\n\n", f"{first}b?\n\n", f"{second}A")
-        apart = self.section(sections[0], first, "") + self.section(sections[1], second, "")
-        return apart + self._recent(sections[2]) == self._recent("".join(sections))
+        texts = ["a\n\n", *(f"{heading}b?\n\n" for heading in headings[:-1])]
+        apart = [
+            token
+            for text, heading in zip(texts, headings, strict=True)
+            for token in self.section(text, heading, "")
+        ]
+        last = f"{headings[-1]}A"
+        return (*apart, *self._recent(last)) == self._recent("".join(texts) + last)
+
+
+class LetterFamily(CausalFamily):
+    """One that is trained: a question is one read, and its answer is that read's first logits."""
+
+    shares_questions: ClassVar[bool] = False  # prompts begin with the question, not with the state
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint)
+        self.unit = lru_cache(16384)(self.tokenizer.encode)
+
+    @abstractmethod
+    def decision(self, state: str, scope: str = "") -> "LetterDecision": ...
+
+    def utterance(self, query: str) -> str:
+        return show({"用户话语": query}, "query")
 
 
 class LetterDecision(Decision):

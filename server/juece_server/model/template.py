@@ -17,6 +17,12 @@ _MESSAGE = "juece0message0juece"
 _TODAY = date(2026, 1, 1)
 
 
+def has_template(folder: Path) -> bool:
+    return (folder / "chat_template.jinja").exists() or "chat_template" in read_optional(
+        folder / "tokenizer_config.json"
+    )
+
+
 def chat_frame(folder: Path) -> tuple[str, str]:
     """What the template puts before and after a lone user message, with thinking off."""
     settings, template_file = read_optional(folder / "tokenizer_config.json"), folder / "chat_template.jinja"

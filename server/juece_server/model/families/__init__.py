@@ -2,13 +2,14 @@
 
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.families.chat import Chat
 from juece_server.model.families.embedding import Embedding
 from juece_server.model.families.nli import Nli
 from juece_server.model.families.question_first import QuestionFirst
 from juece_server.model.families.state_first import StateFirst
 from juece_server.model.family import Family
 
-FAMILIES = (Embedding, Nli, QuestionFirst, StateFirst)  # the first to recognise a folder gets it
+FAMILIES = (Embedding, Nli, QuestionFirst, StateFirst, Chat)  # the first to recognise a folder gets it
 
 
 def family_of(checkpoint: Checkpoint) -> Family:
@@ -19,4 +20,7 @@ def family_of(checkpoint: Checkpoint) -> Family:
     if version:
         known = ", ".join(family.version for family in FAMILIES)
         raise LoadError(f"{checkpoint.name} has the prompt_version {version!r}; Juece knows {known}")
-    raise LoadError(f"{checkpoint.name} is of no family that Juece serves")
+    raise LoadError(
+        f"{checkpoint.name} is not a model that can be asked: it has no decision_config.json, chat template, "
+        "NLI classifier or sentence-transformers modules.json"
+    )

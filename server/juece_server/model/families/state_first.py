@@ -3,7 +3,7 @@
 from string import ascii_uppercase
 
 from juece.requests import Described
-from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.checkpoint import SETTINGS, Checkpoint
 from juece_server.model.config import STATE_FIRST
 from juece_server.model.errors import LoadError
 from juece_server.model.extraction import TypesFirst, Wording
@@ -26,7 +26,7 @@ class StateFirst(LetterFamily):
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
-        return True
+        return bool(checkpoint.adapter) or SETTINGS in checkpoint.present
 
     def decision(self, state: str, scope: str = "") -> LetterDecision:
         return _Decision(self, state)

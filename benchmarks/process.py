@@ -61,7 +61,7 @@ class Process(contextlib.AbstractContextManager):
         return sum(int(size) << 10 for report in reports for size in re.findall(r"VmHWM:\s*(\d+)", report))
 
 
-def serve(stack: contextlib.ExitStack, model: Path, precision: str = "auto") -> tuple[Process, Client]:
+def serve(stack: contextlib.ExitStack, model: Path | str, precision: str = "auto") -> tuple[Process, Client]:
     """Run `juece serve` on the CPU, with its default settings, until the stack closes."""
     command = [Path(sys.executable).with_name("juece"), "serve", model, "--port", 0, "--http-port", 0]
     options = ["--device", "cpu", *(["--precision", precision] if precision != "auto" else [])]

@@ -1,5 +1,6 @@
 """Build the peers and convert a model for them. Each result is kept under `.cache/peers`."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from benchmarks.shapes import CACHE, llama_cpp_source
 from juece_server.model.checkpoint import HEAD_FILE, Checkpoint
 
 PEERS = CACHE / "peers"
+ENCODER = Path(__file__).with_name("encoder.py")
 OPENVINO = ["openvino-genai==2026.4.*", "optimum-intel==2.4.*"]
 
 
@@ -50,17 +52,32 @@ def gguf_file(checkpoint: Checkpoint, file_type: str) -> Path:
 
 def openvino_python() -> Path:
     """OpenVINO's exporter needs an older transformers, so it has an environment of its own."""
+    return _environment("openvino", OPENVINO)
 
+
+def encoder_python() -> Path:
+    return _environment("encoders", ["sentence-transformers", "onnx", "onnxruntime", "openvino", "nncf"])
+
+
+def _environment(name: str, packages: list[str]) -> Path:
     def build(folder: Path) -> None:
         import torch
 
+        pip = folder / "bin" / "pip"
         _run(sys.executable, "-m", "venv", folder)
-        _run(folder / "bin" / "pip", "install", f"torch=={torch.__version__.split('+')[0]}", *OPENVINO)
-        _run(
-            folder / "bin" / "pip", "uninstall", "--yes", "torchvision"
-        )  # unused, and fails beside a CPU torch
+        _run(pip, "install", f"torch=={torch.__version__.split('+')[0]}", *packages)
+        _run(pip, "uninstall", "--yes", "torchvision")  # unused, and fails beside a CPU torch
 
-    return _once(PEERS / "openvino", build) / "bin" / "python"
+    return _once(PEERS / name, build) / "bin" / "python"
+
+
+def encoder_files(checkpoint: Checkpoint, kind: str, sample: list) -> Path:
+    """For ONNX Runtime and OpenVINO, each also in int8. OpenVINO is quantised to suit the sample."""
+
+    def export(folder: Path) -> None:
+        _run(encoder_python(), ENCODER, "export", checkpoint.folder, kind, folder, given=json.dumps(sample))
+
+    return _once(results_folder(checkpoint) / "encoder", export)
 
 
 def openvino_model(checkpoint: Checkpoint, weight_format: str) -> Path:
@@ -94,10 +111,15 @@ def _once(folder: Path, make: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _run(*command: object) -> None:
+def _run(*command: object, given: str = "") -> None:
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, env=os.environ | QUIET, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        words,
+        input=given,
+        env=os.environ | QUIET,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
     if done.returncode:
         raise click.ClickException(f"{' '.join(words)} failed:\n{done.stdout[-4000:]}")

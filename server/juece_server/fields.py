@@ -42,16 +42,15 @@ class Fields(BaseModel):
     def _known(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        if unknown := [name for name in given if name not in cls.__pydantic_fields__]:
-            cls._check_unknown(unknown)
+        known = [field.alias or name for name, field in cls.__pydantic_fields__.items()]
+        if unknown := [name for name in given if name not in known]:
+            cls._check_unknown(unknown, known, given)
         return {name: value for name, value in given.items() if value is not None}
 
     @classmethod
-    def _check_unknown(cls, names: list[str]) -> None:
+    def _check_unknown(cls, unknown: list[str], known: list[str], given: dict[str, Any]) -> None:
         if cls.model_config["extra"] == "forbid":
-            raise ValueError(
-                f"has the unknown field {values.quote(names[0])}; it takes {', '.join(cls.model_fields)}"
-            )
+            raise ValueError(f"has the unknown field {values.quote(unknown[0])}; it takes {', '.join(known)}")
 
 
 def about(description: str, default: Any = ..., **limits: int) -> Any:

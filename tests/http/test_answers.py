@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from juece.values import show
 from tests.cases import cases, check
 from tests.http.calling import BODY, QUESTIONS, message
 
@@ -14,6 +15,9 @@ def answer(http, path, case):
     response = http.post(path, content=json.dumps(case["request"]))
     assert response.status_code == 200, response.text
     reply = response.json()
+    for one in reply["answers"].values() if path == "/v1/systemone" else ():
+        if "legend" in one:  # the cases have each level as the model reads it
+            one["legend"] = {level: show(given, "legend") for level, given in one["legend"].items()}
     check(reply, case)
     for name in {"task", "text", "candidates", "group_size", "keep"} & set(case["expected"]):
         assert reply[name] == case["expected"][name]
@@ -59,6 +63,19 @@ def test_orders_give_what_grpc_gives(steered):
     assert reply["fingerprint"] == twice.fingerprint
 
 
+def test_a_field_that_is_no_misspelling_is_ignored(steered):
+    others = dict.fromkeys(["user", "metadata", "question_id", "order_id", "stats", "mode", "x_trace"], 1)
+    replies = [steered.http.post("/v1/systemone", json=body).json() for body in (BODY, BODY | others)]
+    assert replies[0]["answers"] == replies[1]["answers"]
+
+
+def test_the_legend_repeats_the_levels_as_they_were_sent(steered):
+    levels = [{"when": "calm", "n": 1.0}, ["a", "b"], '{"only": "text"}', None]
+    body = {"state": "x", "question": {"type": "score", "criteria": levels}}
+    legend = steered.http.post("/v1/systemone", json=body).json()["answers"]["q"]["legend"]
+    assert legend == dict(zip("0123", [*levels[:3], "null"], strict=True))  # System One allows no null
+
+
 def test_a_null_setting_has_its_default(steered):
     body = {"state": "x", "question": CHOICE, "group_size": None, "keep": None, "seed": None}
     reply = steered.http.post("/v1/tournament", json=body).json()
@@ -75,6 +92,13 @@ def test_a_null_setting_has_its_default(steered):
         ("systemone", BODY | {"state": [float("nan")]}, 422, "not a JSON value"),
         ("systemone", BODY | {"questions": {"q": {"type": "\ud800"}}}, 422, "type must be"),
         ("systemone", BODY | {"assets": {"a": {"type": "image"}}}, 422, "not images"),
+        ("systemone", BODY | {"order": 2}, 422, "unknown field 'order'; did you mean orders?"),
+        ("decide", BODY | {"Orders": 2}, 400, "did you mean orders?"),
+        ("tournament", {"state": "x", "question": CHOICE, "groupSize": 4}, 422, "did you mean group_size?"),
+        ("tournament", {"state": "x", "question": CHOICE, "sede": 4}, 422, "did you mean seed?"),
+        ("extract", {"text": "x", "types": ["a"], "treshold": 0.5}, 400, "did you mean threshold?"),
+        ("predict", BODY | {"type": ["a"]}, 400, "did you mean types?"),
+        ("slots", {"query": "x", "shema": {}}, 422, "did you mean schema?"),
         ("tournament", {"state": "x", "question": CHOICE, "keep": True}, 422, "keep must be an integer"),
         ("slots", {"query": "x"}, 422, "schema is required"),
         ("decide", {"questions": QUESTIONS}, 400, "state is required"),

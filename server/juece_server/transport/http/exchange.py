@@ -1,10 +1,13 @@
 """What the bodies and replies of all routes have in common."""
 
 from abc import abstractmethod
+from difflib import SequenceMatcher
+from itertools import product
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from juece import values
 from juece.requests import Request
 from juece.results import Result
 from juece_server.fields import Fields, about
@@ -43,8 +46,23 @@ class Exchange(Fields, extra="ignore"):
     example: ClassVar[dict[str, Any]]
     model: Any = about("Any name. The loaded model answers.", None)
 
+    @classmethod
+    def _check_unknown(cls, unknown: list[str], known: list[str], given: dict[str, Any]) -> None:
+        """The protocols want unknown fields ignored. But a misspelt setting would change the answer."""
+        absent = [name for name in known if name not in given and name != "model"]
+        for name, meant in product(values.few(unknown, "the list of unknown fields", 256), absent):
+            if _is_near(name[:40], meant):
+                raise ValueError(f"has the unknown field {values.quote(name)}; did you mean {meant}?")
+
     @abstractmethod
     def request(self) -> Request: ...
 
     @abstractmethod
     def reply(self, result: Any) -> Answered: ...
+
+
+def _is_near(name: str, meant: str) -> bool:
+    """A name with more than one letter added, such as order_id, is a field of the caller's own."""
+    name, meant = ("".join(filter(str.isalnum, one.lower())) for one in (name, meant))
+    added = len(name) - len(meant)
+    return added <= 1 and SequenceMatcher(None, name, meant).ratio() >= (0.88 if added == 1 else 0.75)

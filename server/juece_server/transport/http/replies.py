@@ -1,5 +1,6 @@
 """The replies of the System One and Chinese Decision routes."""
 
+import json
 from datetime import date
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from typing_extensions import TypedDict
 
 from juece import results
 from juece.questions import QuestionType
+from juece.values import JsonText
 from juece_server.fields import about
 from juece_server.transport.http.exchange import Answered, Reply
 
@@ -27,14 +29,24 @@ class Answer(TypedDict, total=False):
     windows: Annotated[int, about("A long state was read in this many overlapping parts.")]
 
 
+def _for_system_one(answer: results.Answer) -> dict[str, Any]:
+    """Its legend repeats objects and arrays as they were sent. Chinese Decision's has only strings."""
+    legend = {
+        level: json.loads(given) if isinstance(given, JsonText) and given[0] in "[{" else given
+        for level, given in answer.legend.items()
+    }
+    return answer.to_json() | ({"legend": legend} if legend else {})
+
+
 _Answer = Annotated[Answer, BeforeValidator(results.Answer.to_json)]
 
 
 class Answers(Answered):
-    answers: dict[str, _Answer]
+    answers: dict[str, Annotated[Answer, BeforeValidator(_for_system_one)]]
 
 
 class Decided(Answers):
+    answers: dict[str, _Answer]
     task: str = "decision"
 
 

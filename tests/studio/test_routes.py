@@ -5,9 +5,10 @@ import base64
 import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 
+import psutil
 import pytest
 
 from juece.errors import FailedPreconditionError, ResourceExhaustedError
@@ -95,7 +96,7 @@ def test_a_run_gives_way_to_other_callers_and_ends_when_its_own_leaves(held, nam
             until(lambda: server.metric("queued_tokens", lane="short"))
             assert server.metric("queued_tokens", lane="stream")
             if name == "evaluation":
-                assert len(server.workers()) == 2 and list(held.scratch.glob("juece-*/data/rows.csv"))
+                assert len(server.workers()) == 2 and not list(held.scratch.glob("juece-*"))
                 second = held.http.post("/studio/api/load", json=LOAD)
                 assert second.status_code == 429 and "one at a time" in message(second)
         until(lambda: server.metric("calls_total", **ended) > left)
@@ -113,6 +114,28 @@ def test_stopping_the_server_ends_a_load_test_with_an_error(fake):
         server.process.terminate()
         assert json.loads(response.readlines()[-1]) == {"error": "the server is stopping"}
     assert server.process.wait() == 0 and "Traceback" not in server.log()
+
+
+@pytest.mark.parametrize("stage", ["starting", "reading", "asking"])
+def test_a_killed_server_leaves_no_upload_and_no_process(fake, tmp_path, stage):
+    server = fake.serve(env={"TMPDIR": str(tmp_path)})
+    (worker,) = server.workers()
+    fake.hold()
+    with begin(server, "evaluation", upload(10_000)):
+        (process,) = until(lambda: set(server.workers()) - {worker})
+        if stage == "reading":
+            until(lambda: list(tmp_path.glob("juece-*/data/rows.csv")) or (fake.folder / "held").exists())
+        elif stage == "asking":
+            fake.until_held()
+        server.process.kill()
+    until(lambda: has_ended(process), 20)
+    assert not list(tmp_path.glob("juece-*"))
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def evaluate():

@@ -16,7 +16,6 @@ import time
 from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -46,8 +45,8 @@ async def run(service: Service, upload: Upload, caller: Caller, emit: Emit) -> N
     with using_temporary_folder():
         folder = tempfile.TemporaryDirectory(prefix="juece-")
     try:
-        async with _process() as (reader, writer, watching), asyncio.TaskGroup() as group:
-            writer.write(pickle.dumps((Path(folder.name), upload)))
+        async with _process(folder.name) as (reader, writer, watching), asyncio.TaskGroup() as group:
+            writer.write(pickle.dumps(upload))
             while asked := await _relay(reader, emit, watching):
                 group.create_task(answer(asked))  # meanwhile, the process tells of its progress
     except ExceptionGroup as failures:
@@ -79,16 +78,17 @@ async def _relay(reader: StreamReader, emit: Emit, watching: asyncio.Task[str]) 
 
 
 @asynccontextmanager
-async def _process() -> AsyncIterator[tuple[StreamReader, StreamWriter, asyncio.Task[str]]]:
+async def _process(folder: str) -> AsyncIterator[tuple[StreamReader, StreamWriter, asyncio.Task[str]]]:
     ours, theirs = socket.socketpair()
     with theirs:
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         # Not the event loop's own spawning, which forks and so runs gRPC's fork handlers.
         process = psutil.Popen(
-            [sys.executable, "-P", "-m", "juece_server.studio.evaluation_main"],
+            [sys.executable, "-P", "-m", "juece_server.studio.evaluation_main", folder],
             stdin=theirs.fileno(),
             stdout=theirs.fileno(),
             stderr=subprocess.DEVNULL,  # a library's warning may quote the file
+            start_new_session=True,  # so that it outlives a killed group, for long enough to clear up
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
         )
     watching = asyncio.create_task(_watch(process))

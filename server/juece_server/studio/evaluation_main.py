@@ -5,9 +5,13 @@ import json
 import os
 import pickle
 import re
+import select
+import shutil
 import sys
+import threading
 import traceback
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 from juece._client.calls import Call, StreamCall
@@ -53,13 +57,22 @@ class _Server(Api):
         pass
 
 
-def main() -> None:
+def _end_with_server(folder: Path) -> None:
+    """The server cannot clear up if it is killed. Its end of the socket closes all the same."""
+    watcher = select.poll()
+    watcher.register(0, select.POLLHUP)
+    watcher.poll()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+def main(folder: Path) -> None:
     os.nice(10)  # the engine comes first
-    folder, upload = _receive()
+    threading.Thread(target=_end_with_server, args=[folder], daemon=True).start()
     try:
         from juece_server.studio.scoring import score  # needs the data extra
 
-        score(upload, folder, _Server(), lambda **fields: _send(json.dumps(fields).encode() + b"\n"))
+        score(_receive(), folder, _Server(), lambda **fields: _send(json.dumps(fields).encode() + b"\n"))
     except JueceError as error:
         message = re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", reword(error.message, FORM))
         _send(error_for(error.code, message[:MAX_MESSAGE]))
@@ -73,7 +86,9 @@ def main() -> None:
         failure = InternalError(f"the evaluation failed with {type(error).__name__}; the log says where")
         failure.add_note("".join(traceback.format_tb(error.__traceback__)))
         _send(failure)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))

@@ -1,6 +1,7 @@
 """`juece eval` and `juece thresholds` on one run, with their results in a form for the page."""
 
 import itertools
+import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -29,6 +30,7 @@ def score(upload: Upload, folder: Path, server: Api, say: Callable[..., None]) -
     layout = Layout(tuple(options.text), options.encoding, options.sheet, options.header_row)
     rows = read_records(upload.data.save(folder / "data"), task, layout, gold_columns(options.gold, task))
     first = list(itertools.islice(rows, MAX_ROWS + 1))
+    shutil.rmtree(folder)  # now, in case the whole machine stops
     if len(first) > MAX_ROWS:
         raise InvalidArgumentError(f"the file has more than {MAX_ROWS:,} rows; `juece eval` takes any number")
     records = list(only_labelled(first))

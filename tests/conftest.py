@@ -29,9 +29,11 @@ class Fake:
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
 
-    def serve(self, *options, model=TINY, env=None):
+    def serve(self, *options, model=TINY, env=None, **more):
         env = {"FAKE_ENGINE": str(self.folder), **(env or {})}
-        return self._stack.enter_context(Server(model, "--engine", "tests.fake_engine", *options, env=env))
+        return self._stack.enter_context(
+            Server(model, "--engine", "tests.fake_engine", *options, env=env, **more)
+        )
 
     def hold(self):
         (self.folder / "held").unlink(missing_ok=True)

@@ -25,13 +25,13 @@ JUECE = (sys.executable, "-m", "juece")
 class Server:
     """`juece serve` on free ports, unless the options name others."""
 
-    def __init__(self, model=TINY, *options, env=None, command=JUECE):
+    def __init__(self, model=TINY, *options, env=None, command=JUECE, stderr=None):
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115 (lives as long as the server)
         with open(self._log.name, "a") as log:
             self.process = subprocess.Popen(
                 [*command, "serve", *map(str, (model, "--port", 0, "--http-port", 0, *options))],
                 stdout=subprocess.PIPE,
-                stderr=log,
+                stderr=stderr or log,
                 text=True,
                 env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
             )

@@ -23,8 +23,8 @@ QUESTIONS = {"q": Noul("?")}
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def health(server):
-    with grpc.insecure_channel(server.target) as channel:
+def health(server, target=None):
+    with grpc.insecure_channel(target or server.target) as channel:
         status = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status
     return health_pb2.HealthCheckResponse.ServingStatus.Name(status)
 
@@ -47,7 +47,7 @@ def test_the_default_is_loopback(server):
 
 
 def test_sigterm_finishes_accepted_work_and_exits_0(fake):
-    server = fake.serve()
+    server = fake.serve("--health-port", probes := free_port())
     workers = server.workers()
     with server.client(retry=False) as client, ThreadPoolExecutor() as threads:
         assert health(server) == "SERVING"
@@ -56,8 +56,8 @@ def test_sigterm_finishes_accepted_work_and_exits_0(fake):
         fake.until_held()
         for process in [server.process, *workers]:  # as a service manager does
             process.terminate()
-        until(lambda: health(server) == "NOT_SERVING")
-        with pytest.raises(UnavailableError, match="stopping"):
+        until(lambda: health(server, f"127.0.0.1:{probes}") == "NOT_SERVING")
+        with pytest.raises(UnavailableError):
             client.decide("x", QUESTIONS)
         fake.release()
         assert len(accepted.result().ranking) == 99

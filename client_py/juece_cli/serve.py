@@ -1,27 +1,29 @@
 """`juece serve`."""
 
 import gc
-import logging
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 import uvloop
-from pythonjsonlogger.json import JsonFormatter
 
 from juece_cli.paths import FILE
+from juece_server.logs import start_logging
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.model.errors import LoadError
 from juece_server.service.service import Service
 from juece_server.transport import server
 from juece_server.transport.http.sites import Sites
-from juece_server.transport.security import Security, hash_keys
+from juece_server.transport.security import Security
 from juece_server.workers.placement import Placement, Settings, in_processes
 
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(1)
 _SECONDS = click.FloatRange(0, min_open=True)
+# click takes an empty variable for an absent one, so a secret that failed to arrive would open the server.
+_GUARDS = ("API_KEY", "API_KEY_FILE", "TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA")
 
 
 class _Key(click.types.StringParamType):
@@ -68,6 +70,12 @@ class _Key(click.types.StringParamType):
 @click.option("--http-port", type=_PORT, default=8787, help="For HTTP. 0 picks a free port.")
 @click.option("--allow-host", multiple=True, help="Also answer HTTP under this name, as a proxy may send it.")
 @click.option("--health-port", type=_PORT, help="Also serve gRPC health alone, without TLS, for probes.")
+@click.option(
+    "--connection-seconds",
+    type=click.FloatRange(1, 2_000_000),
+    default=300.0,
+    help="The age at which clients are asked to connect again, and so find new replicas.",
+)
 @click.option("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
 @click.option("--tls-key", type=FILE, help="The key of --tls-cert.")
 @click.option("--tls-client-ca", type=FILE, help="Require client certificates from this authority.")
@@ -83,6 +91,7 @@ def serve(
     http_port: int,
     allow_host: tuple[str, ...],
     health_port: int | None,
+    connection_seconds: float,
     tls_cert: Path | None,
     tls_key: Path | None,
     tls_client_ca: Path | None,
@@ -96,17 +105,17 @@ def serve(
 ) -> None:
     """Serve MODEL: a hub id, a folder, a .gguf file, or `starter`, a small model for trying Juece.
 
-    SIGHUP reloads it. SIGTERM finishes the accepted work and exits.
+    SIGHUP reloads it, the keys and the certificates. SIGTERM finishes the accepted work and exits.
     """
-    handler = logging.StreamHandler()
-    handler.setFormatter(
-        JsonFormatter("{levelname}{message}", style="{", rename_fields={"levelname": "level"}, timestamp=True)
-    )
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("juece_server").setLevel(log_level.upper())
-    security = Security(tls_cert, tls_key, tls_client_ca, hash_keys(api_key, api_key_file))
+    start_logging(log_level)
+    for name in _GUARDS:
+        if os.environ.get(f"JUECE_SERVE_{name}") == "":
+            raise LoadError(f"JUECE_SERVE_{name} is empty; give it a value, or unset it")
+    security = Security(tls_cert, tls_key, tls_client_ca, api_key, api_key_file)
     security.check(host, insecure)
-    ports = server.Ports(host, port, http_port, health_port, Sites(allow_host, "--allow-host"))
+    ports = server.Ports(
+        host, port, http_port, health_port, Sites(allow_host, "--allow-host"), connection_seconds
+    )
     settings = Settings(**options)
     service = Service(settings, _on_ray(ray, settings) if ray else in_processes)
     uvloop.run(server.serve(service, ports, security, drain_seconds, _announce))

@@ -37,3 +37,16 @@ WORKERS = Gauge("juece_workers_ready", "Workers that can take steps.", registry=
 RESTARTS = _counter("worker_restarts", "Workers that died or hung.")
 OUT_OF_MEMORY = _counter("out_of_memory", "Steps that ran out of memory and were split.")
 RELOADS = _counter("reloads", "Attempts to reload the model.", "outcome")
+CREDENTIAL_RELOADS = _counter("credential_reloads", "Attempts to reload keys and certificates.", "outcome")
+DROPPED_LINES = _counter("dropped_log_lines", "Lines of the log that nobody read in time.")
+EVICTIONS = _counter("evictions", "Streams and idle HTTP connections that were ended to make room.", "kind")
+
+# An alert on an increase misses the first count of a series that did not exist before it.
+for _metric, _labels in (
+    (RELOADS, ("done", "failed")),
+    (CREDENTIAL_RELOADS, ("done", "failed")),
+    (EVICTIONS, ("stream", "connection")),
+    (STREAM_ITEMS, ("OK", "INVALID_ARGUMENT", "INTERNAL")),
+):
+    for _label in _labels:
+        _metric.labels(_label)

@@ -1,8 +1,7 @@
 """Requests to and from protobuf."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from juece.errors import InvalidArgumentError
 from juece.requests import (
@@ -27,24 +26,40 @@ from juece.requests import (
 from juece.v1 import decision_pb2 as pb
 from juece.values import NULL, Json, JsonText, few, parse, quote, show
 
+T = TypeVar("T")
+
 
 class Shared:
-    """What the items of one stream message share. Each part is read once, and only if an item needs it."""
+    """What the items of one stream message share. Each part is read once."""
 
     def __init__(self, message: Any) -> None:
         self._message = message
+        self._parts: dict[str, Any] = {}
 
-    @cached_property
+    @property
     def questions(self) -> tuple[Ask, ...]:
-        return tuple(map(_read_question, few(self._message.questions, "questions", MAX_QUESTIONS)))
+        return self._once(
+            "questions", lambda given: tuple(map(_read_question, few(given, "questions", MAX_QUESTIONS)))
+        )
 
-    @cached_property
+    @property
     def question(self) -> Ask:
-        return _read_question(self._message.question)
+        return self._once("question", _read_question)
 
-    @cached_property
+    @property
     def types(self) -> Described:
-        return _read_types(self._message.types)
+        return self._once("types", _read_types)
+
+    def _once(self, name: str, read: Callable[[Any], T]) -> T:
+        """A mistake is kept too, or each item would pay for finding it."""
+        if name not in self._parts:
+            try:
+                self._parts[name] = read(getattr(self._message, name))
+            except InvalidArgumentError as error:
+                self._parts[name] = error.message
+        if isinstance(part := self._parts[name], str):
+            raise InvalidArgumentError(part)
+        return cast(T, part)
 
 
 def write_decide(request: DecideRequest) -> pb.DecideRequest:

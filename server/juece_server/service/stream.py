@@ -1,6 +1,7 @@
 """One stream: its items run side by side, and are answered in order."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, NamedTuple, TypeAlias
@@ -16,6 +17,7 @@ Input: TypeAlias = tuple[str, Request | JueceError]
 
 # Items that were read but whose outcome is not yet taken may weigh this much, in characters.
 WINDOW, ITEM_WEIGHT = 4_000_000, 2000
+TURN_SECONDS = 0.0005
 
 
 class _Pending(NamedTuple):
@@ -34,6 +36,7 @@ class Stream:
         self._gate, self._run = gate, run
         self._window = Gate(WINDOW)  # a slow reader fills it, which stops the reading of inputs
         self._pending: deque[_Pending] = deque()
+        self._taken = 0
         self._changed = asyncio.Event()
         self._reading = asyncio.create_task(self._read(inputs))
         self._reading.add_done_callback(lambda _: self._changed.set())
@@ -41,6 +44,8 @@ class Stream:
     async def next_batch(self) -> list[StreamItem[Result]]:
         """The next outcomes that are ready, or none once the stream has ended."""
         pending = self._pending
+        self._window.change(-self._taken)  # only now has the last batch been passed on
+        self._taken = 0
         while not pending:
             if self._reading.cancelled():
                 raise UnavailableError("the server is stopping")
@@ -58,7 +63,7 @@ class Stream:
             and not isinstance(pending[0].outcome.result(), UnavailableError)
         ):
             name, future, weight = pending.popleft()
-            self._window.change(-weight)
+            self._taken += weight
             outcome = future.result()
             batch.append(
                 StreamItem(name, error=outcome)
@@ -74,9 +79,10 @@ class Stream:
         self.stop_reading()
         for item in self._pending:
             item.outcome.cancel()
+        self._pending.clear()  # now, as this stream is in a cycle of references
 
     async def _read(self, inputs: AsyncIterator[Input]) -> None:
-        count = 0
+        due = time.monotonic() + TURN_SECONDS
         async for name, request in inputs:
             size = 0 if isinstance(request, JueceError) else characters(request)
             await self._window.wait()
@@ -87,8 +93,9 @@ class Stream:
             self._pending.append(_Pending(name, outcome, ITEM_WEIGHT + size + len(name)))
             self._window.change(self._pending[-1].weight)
             self._changed.set()
-            if (count := count + 1) % 32 == 0:
+            if time.monotonic() > due:
                 await asyncio.sleep(0)  # a large batch must not hold up other callers
+                due = time.monotonic() + TURN_SECONDS
 
     async def _outcome(self, request: Request | JueceError, size: int, ticket: Ticket) -> Result | JueceError:
         try:

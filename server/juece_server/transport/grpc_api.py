@@ -3,24 +3,26 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from juece.errors import InvalidArgumentError, JueceError, ResourceExhaustedError
+from juece.errors import InvalidArgumentError, JueceError, ResourceExhaustedError, UnauthenticatedError
 from juece.results import Result, StreamItem
 from juece.wire import PUSHBACK, REQUEST_ID, RPCS, SERVICE, Rpc, inputs, outputs
 from juece_server import metrics
 from juece_server.service.service import Caller, Service
 from juece_server.service.stream import Input
+from juece_server.transport import intake
 from juece_server.transport.observe import observed, request_id
 from juece_server.transport.security import Security
+from juece_server.transport.streams import Holding, Streams
 
-INLINE_BYTES = 1 << 16
-REPLY_BYTES = 1 << 20  # a stream's replies stay well under the 4 MiB that clients accept by default
+REPLY_BYTES = 1 << 18  # of a stream's message, which gRPC holds until the client reads it
+ITEM_BYTES = 200  # what a parsed item takes, beside its text
 
 Context: TypeAlias = Any  # grpc.aio.ServicerContext, whose stubs lack some of its methods
 
@@ -30,6 +32,7 @@ class DecisionService:
 
     def __init__(self, service: Service, security: Security) -> None:
         self._service, self._security = service, security
+        self._streams = Streams()
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {}
@@ -69,23 +72,52 @@ class DecisionService:
         return Caller(scope, context.time_remaining())
 
     async def _unary(self, rpc: Rpc, data: bytes, context: Context, caller: Caller) -> bytes:
-        request = await _read(rpc, len(data), _parse(rpc.message("Request"), data))
+        def read() -> Any:
+            intake.check_marks(data, "the request")
+            return rpc.read_request(_parse(rpc.message("Request"), data))
+
+        with intake.holding() as hold:
+            hold(len(data))
+            request = await _convert(len(data), read)
         result = await self._service.answer(request, caller)
         reply: bytes = rpc.write_result(result).SerializeToString()
         return reply
 
-    async def _stream(
-        self, rpc: Rpc, messages: AsyncIterator[bytes], context: Context, caller: Caller
-    ) -> None:
+    async def _stream(self, rpc: Rpc, _: object, context: Context, caller: Caller) -> None:
         self._service.check_serving()
         await _sent(context.send_initial_metadata(context.trailing_metadata()))  # the stream is accepted
-        async with aclosing(self._service.stream(_items(rpc, messages), caller)) as batches:
+        async with (
+            self._streams.holding() as holding,
+            aclosing(self._service.stream(self._items(rpc, context, caller, holding), caller)) as batches,
+        ):
             async for batch in batches:
                 codes = Counter(item.error.code.name if item.error else "OK" for item in batch)
                 for code, count in codes.items():
                     metrics.STREAM_ITEMS.labels(code).inc(count)
                 for reply in _replies(rpc, batch):
-                    await _sent(context.write(reply.SerializeToString()))
+                    with holding.writing():
+                        await _sent(context.write(reply.SerializeToString()))
+
+    async def _items(
+        self, rpc: Rpc, context: Context, caller: Caller, holding: Holding
+    ) -> AsyncIterator[Input]:
+        while (data := await context.read()) is not grpc.aio.EOF:  # gRPC's iterator would keep the bytes
+            size, crowded = len(data), intake.count_marks(data) > intake.MAX_MARKS
+            message = _parse(rpc.message("StreamRequest"), data)
+            del data
+            holding.holds(size + ITEM_BYTES * len(message.items))
+            shared = inputs.Shared(message)
+            refusal = await _convert(size, _read_shared, rpc, message, shared, crowded)
+            for item in message.items:
+                if not self._security.is_valid(caller.scope):
+                    raise UnauthenticatedError("the API key has been removed")
+                yield (
+                    item.id,
+                    refusal or await _convert(item.ByteSize(), _read_item, rpc, item, shared, crowded),
+                )
+            item = None
+            del message, shared, item  # before the wait for the next
+            holding.holds(0)
 
 
 async def _sent(sending: Awaitable[None]) -> None:
@@ -102,23 +134,32 @@ def _parse(kind: Any, data: bytes) -> Any:
         raise InvalidArgumentError(f"the message is not a valid {kind.__name__}") from None
 
 
-async def _read(rpc: Rpc, size: int, *message: Any) -> Any:
+async def _convert(size: int, convert: Callable[..., Any], *arguments: Any) -> Any:
     """A large request is converted on a thread, so that it stalls nobody."""
-    if size > INLINE_BYTES:
-        return await asyncio.to_thread(rpc.read_request, *message)
-    return rpc.read_request(*message)
+    return await intake.converted(convert, *arguments) if size > intake.SMALL_BYTES else convert(*arguments)
 
 
-async def _items(rpc: Rpc, messages: AsyncIterator[bytes]) -> AsyncIterator[Input]:
-    async for data in messages:
-        message = _parse(rpc.message("StreamRequest"), data)
-        shared = inputs.Shared(message)
-        for index, item in enumerate(message.items):
-            try:  # the first item also converts what they share
-                request = await _read(rpc, item.ByteSize() if index else len(data), item.request, shared)
-            except JueceError as error:
-                request = error.with_traceback(None)
-            yield item.id, request
+def _read_shared(rpc: Rpc, message: Any, shared: inputs.Shared, crowded: bool) -> JueceError | None:
+    """Read ahead what the items share. A mistake in it is kept for the items that use it."""
+    if crowded:
+        alone = type(message)(**{name: getattr(message, name) for name in rpc.shared})
+        try:
+            intake.check_marks(alone.SerializeToString(), "what the items share")
+        except JueceError as error:
+            return error.with_traceback(None)
+    for name in rpc.shared:
+        with suppress(JueceError):
+            getattr(shared, name)
+    return None
+
+
+def _read_item(rpc: Rpc, item: Any, shared: inputs.Shared, crowded: bool) -> Any:
+    try:
+        if crowded:
+            intake.check_marks(item.SerializeToString(), "the item")
+        return rpc.read_request(item.request, shared)
+    except JueceError as error:
+        return error.with_traceback(None)
 
 
 def _replies(rpc: Rpc, batch: list[StreamItem[Result]]) -> Iterator[Any]:

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +20,14 @@ from juece.wire import SERVICE
 from juece_server.model.errors import LoadError
 from juece_server.service.service import Service
 from juece_server.transport.grpc_api import DecisionService
+from juece_server.transport.http.app import application
 from juece_server.transport.http.server import HttpServer
 from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security
 
 log = logging.getLogger(__name__)
+
+MAX_FILES = 65_536
 
 _GRPC_OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server would share the port without a word
@@ -33,6 +38,10 @@ _GRPC_OPTIONS = [
     # gRPC would cancel a burst of more than 1,000 new calls. Admission answers them with pushback.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
+    # Left to itself, gRPC reads many megabytes ahead of each stream.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 256 << 10),
+    ("grpc.server_handshake_timeout_ms", 10_000),
 ]
 
 
@@ -43,6 +52,7 @@ class Ports:
     http: int
     health: int | None  # gRPC health alone and without TLS, for probes that cannot do more
     sites: Sites  # the names that HTTP answers to
+    connection_seconds: float
 
 
 async def serve(
@@ -53,18 +63,25 @@ async def serve(
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload)):
         loop.add_signal_handler(number, event.set)
 
+    # Each port has a share of the descriptors, so that none can take those of another, or of a new worker.
+    files = _raise_file_limit()
+    options = [*_GRPC_OPTIONS, ("grpc.max_connection_age_ms", round(ports.connection_seconds * 1000))]
+
     # Take the ports before the slow load, so that one in use fails at once.
     checker = health.aio.HealthServicer()
-    main, address = _grpc_server(ports.host, ports.grpc, "`port`", security.grpc_credentials(), checker)
+
+    def grpc_server(port: int, option: str, share: int, credentials: Any = None) -> tuple[Any, str]:
+        server = grpc.aio.server(options=[*options, ("grpc.max_allowed_incoming_connections", share)])
+        health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+        return server, _bind(server, ports.host, port, option, credentials)
+
+    main, address = grpc_server(ports.grpc, "`port`", files // 2, security.grpc_credentials())
     main.add_generic_rpc_handlers([DecisionService(service, security).handler()])
     reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], main)
-    probes = (
-        []
-        if ports.health is None
-        else [_grpc_server(ports.host, ports.health, "`health_port`", None, checker)]
-    )
+    probes = [] if ports.health is None else [grpc_server(ports.health, "`health_port`", files // 16)]
     http_socket = _listen(ports.host, ports.http, "`http_port`")
-    http = HttpServer(service, security, ports.sites, int(address.rpartition(":")[2]))
+    app = application(service, security, ports.sites, int(address.rpartition(":")[2]))
+    http = HttpServer(app, security, files // 4, ports.connection_seconds)
 
     starting, stopping = asyncio.create_task(service.start()), asyncio.create_task(stop.wait())
     await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -75,9 +92,9 @@ async def serve(
 
     chores: list[asyncio.Task[Any]] = [
         asyncio.create_task(_follow_health(service, checker)),
-        asyncio.create_task(_reload_on(reload, service)),
+        asyncio.create_task(_reload_on(reload, service, security)),
     ]
-    serving_http = asyncio.create_task(http.serve([http_socket]))
+    serving_http = asyncio.create_task(http.serve_on(http_socket))
     try:
         for server in (main, *(server for server, _ in probes)):
             await server.start()
@@ -96,9 +113,11 @@ async def serve(
         stop.clear()
         log.info("draining")
         service.drain()
-        # The ports stay open meanwhile, so that probes see NOT_SERVING. A second signal ends the wait.
+        await asyncio.sleep(0)  # for those who watch health to hear of it
+        # GOAWAY at once, and no new connections, or a TCP balancer's clients would keep retrying here.
+        # The other ports stay open, so that probes see NOT_SERVING. A second signal ends the wait.
         waits = [asyncio.create_task(service.idle()), asyncio.create_task(stop.wait())]
-        chores += waits
+        chores += [*waits, asyncio.create_task(main.stop(drain_seconds + 1))]
         await asyncio.wait(waits, timeout=drain_seconds, return_when=asyncio.FIRST_COMPLETED)
     finally:
         http.should_exit = True
@@ -117,22 +136,28 @@ async def _follow_health(service: Service, checker: health.aio.HealthServicer) -
         await service.health_changed.wait()
 
 
-async def _reload_on(asked: asyncio.Event, service: Service) -> None:
+async def _reload_on(asked: asyncio.Event, service: Service, security: Security) -> None:
     while await asked.wait():
         asked.clear()
+        security.reload()
         service.reload()
 
 
-def _grpc_server(
-    host: str,
-    port: int,
-    option: str,
-    credentials: grpc.ServerCredentials | None,
-    checker: health.aio.HealthServicer,
-) -> tuple[grpc.aio.Server, str]:
+def _raise_file_limit() -> int:
+    """The usual 1,024 is only a default, which a process may raise."""
+    limit, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_FILES if most == resource.RLIM_INFINITY else min(most, MAX_FILES)
+    with suppress(ValueError, OSError):
+        if 0 < limit < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+        return wanted
+    return limit
+
+
+def _bind(
+    server: grpc.aio.Server, host: str, port: int, option: str, credentials: grpc.ServerCredentials | None
+) -> str:
     _listen(host, port, option).close()  # gRPC's own failure is several lines that do not name the cause
-    server = grpc.aio.server(options=_GRPC_OPTIONS)
-    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
     address = _address(host, port)
     try:
         port = (
@@ -140,7 +165,7 @@ def _grpc_server(
         )
     except RuntimeError as error:
         raise LoadError(f"cannot listen on {address}; choose another {option}") from error
-    return server, _address(host, port)
+    return _address(host, port)
 
 
 def _listen(host: str, port: int, option: str) -> socket.socket:

@@ -45,6 +45,8 @@ def application(service: Service, security: Security, sites: Sites, grpc_port: i
                     *message["headers"],
                     *((name, identifier.encode()) for name in _ID_HEADERS),
                 ]
+                if not service.is_serving:  # so that a retry through a TCP balancer can go elsewhere
+                    message["headers"].append((b"connection", b"close"))
             await send(message)
 
         try:

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from juece import values
 from juece.errors import InvalidArgumentError, ResourceExhaustedError
 from juece.requests import MAX_MESSAGE_BYTES
+from juece_server.transport import intake
 from juece_server.transport.http.errors import HttpError
 
 if sys.version_info >= (3, 14):
@@ -38,16 +39,22 @@ async def read_body(request: Request, translate: Callable[[Body], T]) -> T:
         raise HttpError(415, f"Content-Encoding must be zstd or gzip, not {values.quote(encoding)}")
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HttpError(415, f"the body must be JSON, not multipart: {NO_IMAGES}")
-    data = await _receive(request)
 
     def read() -> T:
-        plain = data if encoding == "identity" else _decompress(data, encoding)
-        return translate(values.mapping(values.parse(plain, "the body"), "the body"))
+        intake.check_marks(data, "the body")
+        return translate(values.mapping(values.parse(data, "the body"), "the body"))
 
-    return read() if encoding == "identity" and len(data) <= INLINE_BYTES else await asyncio.to_thread(read)
+    with intake.holding() as hold:
+        data = await _receive(request, hold)
+        if encoding != "identity":
+            data = await asyncio.to_thread(_decompress, data, encoding)
+            hold(len(data))
+        elif len(data) <= INLINE_BYTES:
+            return read()
+        return await (intake.converted if len(data) > intake.SMALL_BYTES else asyncio.to_thread)(read)
 
 
-async def _receive(request: Request) -> bytes:
+async def _receive(request: Request, hold: Callable[[int], None]) -> bytes:
     if (declared := int(request.headers.get("content-length", 0))) > MAX_MESSAGE_BYTES:
         raise _too_large(f"has {declared:,} bytes")
     data = bytearray()
@@ -57,6 +64,7 @@ async def _receive(request: Request) -> bytes:
                 data += chunk
                 if len(data) > MAX_MESSAGE_BYTES:
                     raise _too_large(f"has at least {len(data):,} bytes")
+                hold(len(data))
     except TimeoutError:
         message = f"the body did not arrive within {UPLOAD_SECONDS} s"
         raise HttpError(408, message, StatusCode.DEADLINE_EXCEEDED) from None

@@ -1,29 +1,104 @@
-"""What ASGI does not tell of a request's connection."""
+"""HTTP's connections: a bound on their number, and what ASGI does not tell of one."""
 
 import asyncio
+import socket
 import ssl
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-_certificates: dict[Any, bytes] = {}  # by the two ends of a connection
+from juece_server import metrics
+
+HANDSHAKE_SECONDS = 10
+
+_open: OrderedDict[Any, "Connection"] = OrderedDict()  # by their two ends; the longest silent is first
 
 
 class Connection(H11Protocol):
     """h11, unlike httptools, bounds the size of headers."""
 
+    certificate = b""  # the client's, in PEM as gRPC has it, so that a caller has one scope on both ports
+    answering = False
+
+    async def run(self, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
+        """Counted from before the handshake, which a silent client never starts."""
+        self._socket, self._ends = accepted, None
+        try:
+            self._ends = accepted.getpeername()[:2], accepted.getsockname()[:2]
+            _open[self._ends] = self
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: self, accepted, ssl=tls, ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None
+            )
+        except OSError:
+            self._forget()
+            accepted.close()
+
+    def evict(self) -> None:
+        self._forget()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # its transport then closes it
+        metrics.EVICTIONS.labels("connection").inc()
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._ends = tuple((transport.get_extra_info(end) or ())[:2] for end in ("peername", "sockname"))
         if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
-            _certificates[self._ends] = ssl.DER_cert_to_PEM_cert(der).encode()
+            self.certificate = ssl.DER_cert_to_PEM_cert(der).encode()
+
+    def data_received(self, data: bytes) -> None:
+        if self._ends in _open:
+            _open.move_to_end(self._ends)
+        super().data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        _certificates.pop(self._ends, None)
+        self._forget()
         super().connection_lost(exc)
 
+    def _forget(self) -> None:
+        if _open.get(self._ends) is self:
+            del _open[self._ends]
 
-def certificate(request: Request) -> bytes:
-    """The client's, if any. In PEM, as gRPC has it, so that a caller has one cache scope on both ports."""
-    return _certificates.get((request.scope["client"], request.scope["server"]), b"")
+
+async def accept(
+    listener: socket.socket,
+    most: int,
+    connection: Callable[[], Connection],
+    tls: Callable[[], ssl.SSLContext | None],
+) -> None:
+    """Past `most`, a new connection takes the place of the longest silent one that waits for no answer."""
+    loop, starting = asyncio.get_running_loop(), set()
+    listener.setblocking(False)
+    listener.listen(socket.SOMAXCONN)
+    while True:
+        try:
+            accepted, _ = await loop.sock_accept(listener)
+        except OSError:  # the client has left already, or descriptors are short
+            await asyncio.sleep(0.01)
+            continue
+        if len(_open) >= most:
+            if not (idle := next((one for one in _open.values() if not one.answering), None)):
+                accepted.close()
+                continue
+            idle.evict()
+        starting.add(task := loop.create_task(connection().run(accepted, tls())))
+        task.add_done_callback(starting.discard)
+        await asyncio.sleep(0)  # for it to be counted
+
+
+def of(request: Request) -> Connection:
+    """Raises ClientDisconnect if it has closed."""
+    if connection := _open.get((request.scope["client"], request.scope["server"])):
+        return connection
+    raise ClientDisconnect
+
+
+@contextmanager
+def answering(request: Request) -> Iterator[None]:
+    (connection := of(request)).answering = True
+    try:
+        yield
+    finally:
+        connection.answering = False

@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from juece.errors import UnavailableError, error_for
 from juece_server.service.service import Caller
-from juece_server.transport.http.connections import certificate
+from juece_server.transport.http import connections
 from juece_server.transport.observe import observed
 from juece_server.transport.security import Security
 
@@ -22,9 +22,10 @@ from juece_server.transport.security import Security
 def admitted(security: Security, path: str, request: Request) -> Iterator[Caller]:
     """Check the key, and log and count the call."""
     with observed(path, request.state.request_id):
-        scope = security.scope(request.headers.get("authorization"), certificate(request))
         try:
-            yield Caller(scope)
+            yield Caller(
+                security.scope(request.headers.get("authorization"), connections.of(request).certificate)
+            )
         except ClientDisconnect:
             raise error_for(StatusCode.CANCELLED, "the caller has left") from None
         except asyncio.CancelledError:  # by uvicorn, when the time to drain is over
@@ -47,7 +48,8 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, Any]) -> A
     """Cancel the work if its caller leaves. ASGI servers let it run on."""
     answering, leaving = asyncio.create_task(work), asyncio.create_task(_disconnection(request))
     try:
-        done, _ = await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+        with connections.answering(request):
+            done, _ = await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
     finally:
         answering.cancel()
         leaving.cancel()

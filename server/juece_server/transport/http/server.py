@@ -1,24 +1,25 @@
 """uvicorn, as one part of the front process."""
 
+import asyncio
 import contextlib
 import logging
+import socket
 from collections.abc import Iterator
 
 import uvicorn
+from starlette.types import ASGIApp
 
-from juece_server.service.service import Service
-from juece_server.transport.http.app import application
-from juece_server.transport.http.connections import Connection
-from juece_server.transport.http.sites import Sites
+from juece_server.transport.http.connections import Connection, accept
 from juece_server.transport.security import Security
+
+MAX_CONNECTIONS = 4096
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, service: Service, security: Security, sites: Sites, grpc_port: int) -> None:
-        tls = security.ssl_context()
+    def __init__(self, app: ASGIApp, security: Security, files: int, connection_seconds: float) -> None:
+        self._security, self._most = security, min(files, MAX_CONNECTIONS)
         config = uvicorn.Config(
-            application(service, security, sites, grpc_port),
-            ssl_context_factory=(lambda *_: tls) if tls else None,
+            app,
             http=Connection,
             ws="none",
             lifespan="off",
@@ -29,9 +30,26 @@ class HttpServer(uvicorn.Server):
             server_header=False,
             headers=[("x-content-type-options", "nosniff")],
             timeout_keep_alive=120,  # longer than pools and proxies wait, so none reuses a closing connection
+            limit_connection_max_age=round(connection_seconds),
             timeout_graceful_shutdown=1,
         )
         super().__init__(config)
+
+    async def serve_on(self, listener: socket.socket) -> None:
+        """uvicorn's own accepting has no bound, and keeps one certificate for ever."""
+        self.config.load()
+        accepting = asyncio.create_task(
+            accept(
+                listener,
+                self._most,
+                lambda: Connection(self.config, self.server_state, {}),
+                lambda: self._security.tls and self._security.tls.http,
+            )
+        )
+        try:
+            await self.serve(sockets=[])
+        finally:
+            accepting.cancel()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -56,7 +56,7 @@ class Studio:
                 url=base.rstrip("/") + body["route"],
                 target=f"{_host(base)}:{self._grpc_port}",
                 tls=bool(security.cert),
-                key=bool(security.key_hashes),
+                key=security.needs_key,
                 certificate=bool(security.client_ca),
             )
             return snippets.snippets(call, body["call"], reach)

@@ -95,6 +95,21 @@ def test_no_worker_outlives_the_front_even_if_it_hangs(fake):
     until(lambda: all(map(is_gone, workers)), 10)
 
 
+def test_a_worker_ignores_the_groups_signals_from_its_first_moment(fake):
+    server = fake.serve()
+    (old,) = server.workers()
+    old.kill()
+    (new,) = until(lambda: [worker for worker in server.workers() if worker != old])
+
+    def signal_until_ready():
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            new.send_signal(number)
+        return server.metric("workers_ready")
+
+    until(signal_until_ready)
+    assert server.workers() == [new] and not server.events("cannot replace a worker")
+
+
 def test_calls_fail_while_no_worker_can_start_and_work_again_after(fake):
     server = fake.serve()
     (fake.folder / "broken").touch()

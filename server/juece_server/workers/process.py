@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import signal
 import socket
 import struct
 import subprocess
@@ -16,6 +17,9 @@ from juece_server.workers.worker import WorkerLostError
 
 # Messages are pickles, on a socket pair that only the two processes hold. Replies have a length in front.
 LENGTH = struct.Struct("!Q")
+
+# A terminal or a service manager sends these to the whole group. The front decides when its workers stop.
+IGNORED = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
 
 
 def frame(message: object) -> bytes:
@@ -38,13 +42,17 @@ class ProcessWorker:
             self._reader, self._writer = await asyncio.open_unix_connection(sock=ours, limit=1 << 24)
             # Not the event loop's own spawning, which forks and so runs gRPC's fork handlers.
             arguments = map(str, (theirs.fileno(), os.getpid(), *self._place.cores))
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "juece_server.workers.process_main", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-            )
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, IGNORED)  # inherited, so it covers the imports
+            try:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "juece_server.workers.process_main", *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=sys.stderr,
+                    pass_fds=[theirs.fileno()],
+                    env=environment,
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._writer.write(pickle.dumps(self._setup))
         try:
             reply: Description | str = await self._read()

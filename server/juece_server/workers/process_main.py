@@ -12,14 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from juece_server.engines.runner import Runner
 from juece_server.model.errors import LoadError
-from juece_server.workers.process import frame
+from juece_server.workers.process import IGNORED, frame
 
 PR_SET_PDEATHSIG = 1
 
 
 def main(descriptor: int, front: int, *cores: int) -> None:
-    # A terminal or a service manager sends these to the whole group. The front decides when its workers stop.
-    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
+    for number in IGNORED:
         signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # die with the front, even when hung

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from juece.errors import InternalError, JueceError, ResourceExhaustedError, UnavailableError
 from juece_server import metrics
@@ -95,26 +96,45 @@ class Supervisor:
             self._watchdog.reschedule(limit and asyncio.get_running_loop().time() + limit)
 
     async def _supervise(self) -> None:
+        pause = 1
         while True:
             try:
-                async with asyncio.timeout(None) as self._watchdog:
-                    self._begin()
-                    await self._serve()
-            except TimeoutError:
-                self.scheduler.pace.timed_out()
-                cause = f"did not finish a step in {self._step_timeout:g} s"
-            except WorkerLostError as lost:
-                cause = str(lost)
-            except Exception:
-                log.exception("the scheduler failed")
-                cause = "lost its scheduler"
-            self.ready, self._watchdog, self._stale = False, None, 0
-            log.error("replacing a worker", extra={"cause": f"it {cause}"})
-            metrics.RESTARTS.inc()
-            self._on_change(self._give_up(InternalError(f"this input stops the engine: a worker {cause}")))
-            await self._replace()
+                await (self._watch() if self.ready else self._replace())
+                pause = 1
+            except Exception as error:
+                cause, foreseen = str(error) or repr(error), isinstance(error, LoadError | OSError)
+                log.error("cannot replace a worker", extra={"cause": cause}, exc_info=not foreseen)
+                self.ready, self.failing = False, True
+                self._tell(self._give_up(None))
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, 15)
 
-    async def _serve(self) -> None:
+    def _tell(self, jobs: Sequence[Job]) -> None:
+        try:
+            self._on_change(jobs)
+        except Exception:
+            log.exception("a worker's change was not handled")
+
+    async def _watch(self) -> None:
+        """Serve until the worker is lost."""
+        try:
+            async with asyncio.timeout(None) as self._watchdog:
+                self._begin()
+                await self._serve()
+        except TimeoutError:
+            self.scheduler.pace.timed_out()
+            cause = f"did not finish a step in {self._step_timeout:g} s"
+        except WorkerLostError as lost:
+            cause = str(lost)
+        except Exception:
+            log.exception("the scheduler failed")
+            cause = "lost its scheduler"
+        self.ready, self._watchdog, self._stale = False, None, 0
+        log.error("replacing a worker", extra={"cause": f"it {cause}"})
+        metrics.RESTARTS.inc()
+        self._tell(self._give_up(InternalError(f"this input stops the engine: a worker {cause}")))
+
+    async def _serve(self) -> NoReturn:
         while True:
             self._feed()
             reply = await self._worker.receive()
@@ -154,27 +174,17 @@ class Supervisor:
         return [job for job in self.scheduler.reset() if not job.done.done()]
 
     async def _replace(self) -> None:
-        pause = 1
-        while not self.ready:
-            await self._worker.stop()
-            self._worker = self._new_worker()
-            try:
-                description = await asyncio.wait_for(self._worker.start(), self._load_timeout)
-                check_alike(description, self.description)
-            except (LoadError, OSError) as error:
-                log.error("cannot replace a worker", extra={"cause": str(error) or "it timed out"})
-                self.failing = True
-                self._on_change(self._give_up(None))
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, 15)
-            else:
-                self.ready, self.failing = True, False
+        lost, self._worker = self._worker, self._new_worker()
+        await lost.stop()
+        description = await asyncio.wait_for(self._worker.start(), self._load_timeout)
+        check_alike(description, self.description)
+        self.ready, self.failing = True, False
         if description.capacity != self.description.capacity:  # it is on another kind of machine
             waiting = self._give_up(None)
             self._plan_for(description)
             for job in waiting:
                 self.add(job)
-        self._on_change(())
+        self._tell(())
 
 
 def check_alike(worker: Description, other: Description) -> None:

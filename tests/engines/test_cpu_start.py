@@ -80,3 +80,14 @@ def test_faulty_kernels_are_named_and_not_used(monkeypatch, precision, kernel, f
         np.testing.assert_array_equal(ask(engine, prompt(9)), ask(start_portable(TINY), prompt(9)))
     elif cpu.HAS_INT8:
         assert reason in refusal(TINY, "int8")
+
+
+def test_arms_bfloat16_goes_to_onednn_though_llvm_does_not_report_it():
+    script = (
+        "import torch\n"
+        "torch.cpu.get_capabilities = lambda: {'architecture': 'arm64', 'neon': True, 'bf16': True}\n"
+        "from juece_server.engines.torch import cpu\n"
+        "print(cpu.OWN_BFLOAT16)"
+    )
+    env = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True) == "False\n"

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,6 +20,8 @@ from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.shape import read_shape
 from juece_server.engines.torch.store import Store
 from juece_server.model.checkpoint import open_checkpoint
+from tests.engines.test_cuda_compile import SHAPES
+from tests.engines.test_cuda_stand_in import card
 from tests.engines.test_torch import LETTERS, ask, prompt, start_portable
 from tests.servers import ROOT, TINY
 
@@ -36,19 +40,36 @@ def test_kernels_on_the_interpreter():
     assert result.returncode == 0 and " passed" in result.stdout, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("cause", ["triton", cuda.SWITCH])
-def test_the_portable_path_serves_without_triton_or_on_request(monkeypatch, cause):
+@pytest.mark.parametrize("cause", ["triton", cuda.SWITCH, "Ampere"])
+def test_the_portable_path_serves_without_triton_on_an_old_gpu_or_on_request(monkeypatch, cause):
     if cause == "triton":
         for name in ("kernels", "tiles", "attention"):
             monkeypatch.delitem(sys.modules, f"{cuda.__name__}.{name}", raising=False)
             monkeypatch.delattr(cuda, name, raising=False)
         monkeypatch.setitem(sys.modules, "triton", None)
-    else:
+    elif cause == cuda.SWITCH:
         monkeypatch.setenv(cuda.SWITCH, "1")
-    engine = cuda.load(CHECKPOINT, LETTERS, Kernels(SHAPE, CPU, "float32", 1), 1 << 26)
+    with patch.multiple(torch.cuda, **card(capability=(7, 5) if cause == "Ampere" else (8, 0))):
+        engine = cuda.load(CHECKPOINT, LETTERS, Kernels(SHAPE, CPU, "float32", 1), 1 << 26)
     [note] = engine.notes
     assert "The tuned CUDA path is off" in note and cause in note
     np.testing.assert_allclose(ask(engine, prompt(9)), ask(start_portable(TINY), prompt(9)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("gib", "cut"), [(11.4, True), (23.0, False)])
+def test_the_cache_of_the_4b_fits_the_gpu(gib, cut):
+    """`gib` is what a card of 12 or 24 GB has beside CUDA's own context."""
+    shape = replace(SHAPES["4b"], recurrent=(True, True, True, False) * 8)
+    kernels, weights = Kernels(shape, torch.device("meta"), "bfloat16", 1), 2 * 4_210_000_000
+
+    def left(budget):
+        store = Store(shape, kernels, budget, 16384)
+        return int(gib * 2**30) - weights - store.tokens.data.nbytes - store.snapshots.data.nbytes
+
+    with patch.multiple(torch.cuda, **card(left(0))):
+        budget = cuda._fit(1 << 30, kernels)
+    assert (left(1 << 30) < 0, budget < 1 << 30, len(kernels.notes)) == (cut, cut, cut)
+    assert budget > 256 << 20 and left(budget) >= cuda.WORKING_BYTES
 
 
 def test_buckets_waste_little():

@@ -1,8 +1,8 @@
-"""Every Triton kernel compiles for an H100 at the real sizes, within its shared memory and registers.
+"""Every Triton kernel compiles for real GPUs at the real sizes, within its shared memory and registers.
 
 This needs no GPU. Run as a module, it prints what each kernel uses:
 
-    python -m tests.engines.test_cuda_compile 0.8b bfloat16
+    python -m tests.engines.test_cuda_compile 0.8b bfloat16 90
 """
 
 import json
@@ -26,7 +26,7 @@ from juece_server.engines.torch.shape import AttentionShape, DeltaShape, Shape
 from juece_server.engines.torch.store import Store
 from tests.servers import ROOT
 
-SHARED_BYTES = 227 << 10  # for one block on an H100
+SHARED_BYTES = {90: 227 << 10, 86: 99 << 10}  # for one block: on an H100, and the least from Ampere on
 STACK_BYTES = 256  # for one thread; registers spill there
 
 
@@ -43,14 +43,16 @@ SHAPES = {
 }
 
 
-def compile_pass(name, precision):
+def compile_pass(name, precision, capability="90"):
     """Run the real pass on tensors without memory, with each launch turned into a compilation."""
     import triton
     from triton.backends.compiler import GPUTarget
 
     from juece_server.engines.torch.cuda.kernels import CudaKernels
 
-    triton.runtime.driver.set_active(MagicMock(get_current_target=lambda: GPUTarget("cuda", 90, 32)))
+    triton.runtime.driver.set_active(
+        MagicMock(get_current_target=lambda: GPUTarget("cuda", int(capability), 32))
+    )
     compiled, launch = {}, triton.JITFunction.run
 
     def compile_only(function, *arguments, **options):
@@ -77,16 +79,16 @@ def compile_pass(name, precision):
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
-@pytest.mark.parametrize("name", SHAPES)
-def test_kernels_compile_once_and_fit(name):
-    command = [sys.executable, "-m", "tests.engines.test_cuda_compile", name, "bfloat16"]
+@pytest.mark.parametrize(("name", "capability"), [("0.8b", 90), ("4b", 90), ("4b", 86), ("smollm2-1.7b", 90)])
+def test_kernels_compile_once_and_fit(name, capability):
+    command = [sys.executable, "-m", "tests.engines.test_cuda_compile", name, "bfloat16", str(capability)]
     output = subprocess.check_output(command, cwd=ROOT, env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
     kernels = [SimpleNamespace(**json.loads(line)) for line in output.splitlines()]
     expected = ["_add_norm", "_add_norm", "_attend", "_swiglu", "_turn_and_store"]  # the first has no update
     expected += ["_solve", "_walk"] * any(SHAPES[name].recurrent)
     assert sorted(kernel.name for kernel in kernels) == sorted(expected)
     for kernel in kernels:
-        assert kernel.shared <= SHARED_BYTES and kernel.stack <= STACK_BYTES, kernel
+        assert kernel.shared <= SHARED_BYTES[capability] and kernel.stack <= STACK_BYTES, kernel
 
 
 if __name__ == "__main__":

@@ -54,6 +54,12 @@ def record(graph, *_, **__):
         yield
 
 
+def card(free=80 << 30, capability=(9, 0)):
+    """What torch.cuda would say of a GPU."""
+    answers = {"mem_get_info": (free, 80 << 30), "get_device_capability": capability}
+    return {name: create_autospec(getattr(torch.cuda, name), return_value=x) for name, x in answers.items()}
+
+
 @contextmanager
 def stand_in():
     """The CPU takes CUDA's calls, checks every address that a kernel uses, and computes in bfloat16."""
@@ -112,7 +118,7 @@ def stand_in():
         for name in ("Stream", "Event", "graph_pool_handle", "synchronize")
     }
     changes = {
-        torch.cuda: cuda | {"CUDAGraph": Graph, "stream": nullcontext},
+        torch.cuda: cuda | card() | {"CUDAGraph": Graph, "stream": nullcontext},
         torch.Tensor: {"pin_memory": torch.Tensor.clone},
         interpreter: {"_patch_lang_tensor": patch_index},
         InterpretedFunction: {"run": checked_launch},

@@ -43,9 +43,11 @@ class Opened(NamedTuple):
     network: Network
     digest: Future[str]  # taken while local workers load
 
-    def setup(self, settings: Settings, threads: int, usual_cache_mb: int = CACHE_MB) -> Setup:
+    def setup(self, settings: Settings, threads: int, on_gpu: bool, usual_cache_mb: int = CACHE_MB) -> Setup:
         cache = (usual_cache_mb if settings.cache_mb is None else settings.cache_mb) << 20
-        options = EngineOptions(settings.engine, settings.device, settings.precision, threads, cache)
+        # A worker that was given a GPU must not quietly do without it.
+        device = "cuda" if on_gpu and settings.device == "auto" else settings.device
+        options = EngineOptions(settings.engine, device, settings.precision, threads, cache)
         return Setup(self.checkpoint, self.stamp, self.network, options)
 
 
@@ -66,10 +68,12 @@ def on_a_thread(model: Opened, settings: Settings) -> Placed:
 
 def _divide(model: Opened, settings: Settings, workers: int | None) -> tuple[Setup, list[resources.Place]]:
     """Share out this machine, or refuse a model that does not fit it."""
-    cards = resources.gpus(settings.device, "llama-cpp-python" if model.checkpoint.is_gguf else "torch")
+    library = "llama-cpp-python" if model.checkpoint.is_gguf else "torch"
+    cards = resources.gpus(library) if settings.device in ("auto", "cuda") else []
     count = workers or len(cards) or 1
     threads = settings.threads or max(resources.core_count() // count, 1)
-    setup = model.setup(settings, threads, min(CACHE_MB, memory.free_memory() // 4 // count >> 20))
     on_gpu = bool(cards) or settings.device not in ("auto", "cpu")
+    usual_mb = CACHE_MB if on_gpu else min(CACHE_MB, memory.free_memory() // 4 // count >> 20)
+    setup = model.setup(settings, threads, on_gpu, usual_mb)
     memory.check_memory(model.checkpoint, setup.options, count, on_gpu)
     return setup, resources.places(count, threads, cards)

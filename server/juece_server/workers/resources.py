@@ -2,11 +2,21 @@
 
 import contextlib
 import ctypes
+import logging
 import os
+import subprocess
+import sys
+from functools import cache
 from importlib import metadata
 from typing import NamedTuple
 
 WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # NumPy's threads would spin against the engine's
+_TRIALS = {
+    "torch": "import torch; torch.cuda.init()",
+    "llama-cpp-python": "import llama_cpp; assert llama_cpp.llama_supports_gpu_offload(), 'it finds none'",
+}
+
+log = logging.getLogger(__name__)
 
 
 class Place(NamedTuple):
@@ -21,15 +31,23 @@ def core_count() -> int:
     return int(joblib.cpu_count(only_physical_cores=True))
 
 
-def gpus(device: str, library: str) -> list[str]:
-    """The GPUs to spread workers over, as CUDA_VISIBLE_DEVICES names them; none for a CPU build."""
+@cache
+def gpus(library: str) -> list[str]:
+    """The GPUs that the library can use, as CUDA_VISIBLE_DEVICES names them."""
     count = ctypes.c_int()
-    if device in ("auto", "cuda"):
-        with contextlib.suppress(OSError, metadata.PackageNotFoundError):
-            driver = ctypes.CDLL("libcuda.so.1")
-            built_for_cuda = any(file.match("lib*cuda*.so*") for file in metadata.files(library) or ())
-            if built_for_cuda and driver.cuInit(0) == 0:
-                driver.cuDeviceGetCount(ctypes.byref(count))
+    with contextlib.suppress(OSError, metadata.PackageNotFoundError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        built_for_cuda = any(file.match("lib*cuda*.so*") for file in metadata.files(library) or ())
+        if built_for_cuda and driver.cuInit(0) == 0:
+            driver.cuDeviceGetCount(ctypes.byref(count))
+    if not count.value:
+        return []
+    # Only the library knows whether the driver is new enough for it, and the front must not import it.
+    trial = subprocess.run([sys.executable, "-Pc", _TRIALS[library]], capture_output=True, text=True)
+    if trial.returncode:
+        cause = trial.stderr.strip().rpartition("\n")[2]
+        log.warning(f"{library} cannot use this machine's GPUs", extra={"cause": cause})
+        return []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return (visible.split(",") if visible else [str(index) for index in range(count.value)])[: count.value]
 

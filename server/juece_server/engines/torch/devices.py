@@ -16,6 +16,11 @@ def choose_device(name: str) -> torch.device:
         raise LoadError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
     if int(index or 0) >= torch.cuda.device_count():
         raise LoadError(f"the device {name} is not available: torch sees {torch.cuda.device_count()} GPUs")
+    if not torch.cuda.is_available():  # the count above does not go through CUDA
+        raise LoadError(
+            f"the device {name} is not available: the driver cannot run torch's CUDA {torch.version.cuda}. "
+            "Update the driver, install another build of torch, or use `device=cpu`"
+        )
     return torch.device("cuda", int(index or 0))
 
 

@@ -28,7 +28,7 @@ class Cluster:
             sizes = [(int(one.get("CPU", 0)), int(one.get("GPU", 0))) for one in nodes]
             self._division = divide(sizes, settings.device, settings.workers, settings.threads)
         count, threads, on_gpu = self._division
-        setup = model.setup(settings, threads)
+        setup = model.setup(settings, threads, on_gpu)
         adapter = _anywhere(settings.adapter) if settings.adapter else None
         source = _anywhere(settings.model), adapter, settings.revision
         recipe = Recipe(source, model.digest.result(), setup.network, setup.options)

@@ -17,7 +17,9 @@ from juece_server.engines.torch.kernels import AttentionLayer, DeltaLayer, Dense
 from juece_server.engines.torch.shape import Shape
 
 HAS_INT8 = "+avx2" in FEATURES
-OWN_BFLOAT16 = not FEATURES & {"+amx-bf16", "+bf16"}  # only oneDNN uses AMX and Arm's BF16
+# Only oneDNN uses AMX and Arm's BF16. LLVM leaves the latter out of the features that it detects.
+_ARM_BFLOAT16 = torch.cpu.get_capabilities().get("bf16") and torch.backends.mkldnn.is_available()
+OWN_BFLOAT16 = not ("+amx-bf16" in FEATURES or _ARM_BFLOAT16)
 
 
 def obstacle(shape: Shape, precision: str) -> str | None:

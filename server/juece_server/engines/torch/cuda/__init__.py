@@ -15,13 +15,19 @@ from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 
 SWITCH = "JUECE_CUDA_PORTABLE"
+WORKING_BYTES = 1536 << 20  # for the graphs and activations; reckoned for the 4B, not measured
 
 
 def load(checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budget: int) -> PackedEngine:
     """An engine on the tuned path, or else on the portable one with a note that says why."""
-    reason = f"{SWITCH} is 1"
-    if os.environ.get(SWITCH) != "1":
-        expected = probe(PackedEngine(checkpoint, letters, portable, 0))
+    reference = PackedEngine(checkpoint, letters, portable, 0)
+    expected, budget = probe(reference), _fit(budget, portable)
+    del reference
+    if os.environ.get(SWITCH) == "1":
+        reason = f"{SWITCH} is 1"
+    elif torch.cuda.get_device_capability(portable.device) < (8, 0):
+        reason = "its kernels need the shared memory of a GPU from Ampere on"
+    else:
         try:
             return _tuned(checkpoint, letters, portable, budget, expected)
         except Exception as error:  # Triton may be missing, or not suit this machine
@@ -37,6 +43,16 @@ def load(checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budg
         ) from error
     portable.notes.append(f"The tuned CUDA path is off, and the slower portable one serves: {reason}")
     return engine
+
+
+def _fit(budget: int, kernels: Kernels) -> int:
+    """As much of the cache's budget as the GPU has room for, with the weights now loaded."""
+    _release()
+    free, _ = torch.cuda.mem_get_info(kernels.device)
+    room = max(free - WORKING_BYTES, 0) // 3  # for keys and values, for snapshots, and for a step's new ones
+    if room < budget:
+        kernels.notes.append(f"The cache is cut from {budget >> 20:,} to {room >> 20:,} MiB, to fit the GPU.")
+    return min(budget, room)
 
 
 def _tuned(

@@ -27,6 +27,7 @@ class CudaKernels(Kernels):
 
     def __init__(self, portable: Kernels, max_length: int) -> None:
         super().__init__(portable.shape, portable.device, portable.precision, portable.threads)
+        self.notes += portable.notes
         self.layout = Layout(self.step_tokens, self.step_segments, self.shape.delta.taps)
         self.graphs = Graphs(self.layout, self.step_segments * max_length, self.device)
 

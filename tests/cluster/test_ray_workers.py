@@ -14,7 +14,10 @@ from hypothesis import strategies as st
 
 from juece import AsyncClient, InternalError
 from juece_server import LoadError
+from juece_server.workers.placement import Settings
+from juece_server.workers.ray import cluster
 from juece_server.workers.ray.cluster import divide
+from juece_server.workers.resources import core_count
 from tests.cases import call, cases, check
 from tests.cluster.nodes import Nodes, actors, kill
 from tests.conftest import Fake
@@ -131,6 +134,18 @@ def test_a_node_never_serves_other_files_under_the_old_fingerprint(two):
     )
 
 
+def test_a_worker_takes_the_free_cpus_and_a_thread_for_each_core_among_them(tmp_path):
+    """The node counts four CPUs for each core, as if they were hyperthreads, and half of them are taken."""
+    cores = core_count()
+    with Nodes({"FAKE_ENGINE": str(tmp_path)}) as nodes:
+        nodes.add(num_cpus=4 * cores)
+        options = TINY, "--engine", "tests.fake_engine", "--ray", nodes.address, "--cache-mb", 16
+        with Server(*options, "--workers", 1, "--threads", 2 * cores, env=nodes.env):
+            assert int((tmp_path / "threads").read_text()) == 2 * cores
+            with Server(*options, env=nodes.env):
+                assert int((tmp_path / "threads").read_text()) == max(cores // 2, 1)
+
+
 @pytest.mark.parametrize(
     ("address", "message"),
     [("127.0.0.1:{}", "no Ray cluster answers at"), ("ray://127.0.0.1:{}", "HOST:PORT, auto or local")],
@@ -151,6 +166,13 @@ def test_a_wrong_address_gives_one_line(address, message):
 )
 def test_the_usual_division_of_a_cluster(nodes, options, plan):
     assert divide(nodes, *options) == plan
+
+
+def test_a_cluster_whose_gpus_are_all_taken_is_not_served_on_its_cpus(monkeypatch):
+    monkeypatch.setattr(cluster.state, "total_resources_per_node", lambda: {"a": {"CPU": 8, "GPU": 1}})
+    monkeypatch.setattr(cluster.state, "available_resources_per_node", lambda: {"a": {"CPU": 4}})
+    with pytest.raises(LoadError, match=r"room for 0 of 1 workers.* 4 free CPUs and a GPU"):
+        cluster._divide_what_is_free.__wrapped__(Settings())
 
 
 @given(

@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
 def core_count() -> int:
     """The physical cores that the affinity mask and the CPU quota allow."""
-    import joblib  # slow to import, and workers never need it
+    import joblib  # slow to import, and a worker process never needs it
 
     return int(joblib.cpu_count(only_physical_cores=True))
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -37,6 +37,7 @@ class Recipe:
     digest: str
     network: Network
     options: EngineOptions
+    exact_threads: bool  # or else they are a number of Ray's CPUs, which may be hyperthreads
     version: str = version("juece")
 
 
@@ -74,7 +75,13 @@ def _setup(recipe: Recipe, on_gpu: bool) -> Setup:
             "Copy the same ones to every node, or name a `revision`"
         )
     memory.check_memory(checkpoint, recipe.options, 1, on_gpu)
-    return Setup(checkpoint, stamp, recipe.network, recipe.options)
+    options = recipe.options
+    if not recipe.exact_threads:
+        here = ray.get_runtime_context().get_node_id()
+        (cpus,) = (node["Resources"]["CPU"] for node in ray.nodes() if node["NodeID"] == here)
+        share = min(resources.core_count() / cpus, 1)
+        options = replace(options, threads=max(int(options.threads * share), 1))
+    return Setup(checkpoint, stamp, recipe.network, options)
 
 
 _Remote: Any = ray.remote(Actor)

@@ -3,13 +3,14 @@
 from functools import partial
 from pathlib import Path
 
-import ray
+from ray._private import state  # no public call tells what is free on a node, without a dashboard
 from ray.util.placement_group import PlacementGroup, placement_group
+from tenacity import retry, stop_after_delay, wait_fixed
 
 from juece_server.model.errors import LoadError
 from juece_server.workers.memory import worker_memory
 from juece_server.workers.placement import Opened, Placed, Settings
-from juece_server.workers.ray.actor import ActorWorker, Recipe
+from juece_server.workers.ray.actor import ROOM_SECONDS, ActorWorker, Recipe
 
 
 class Cluster:
@@ -23,25 +24,33 @@ class Cluster:
         self._groups: list[PlacementGroup] = []
 
     def __call__(self, model: Opened, settings: Settings) -> Placed:
-        if not self._division:
-            nodes = [one["Resources"] for one in ray.nodes() if one["Alive"]]
-            sizes = [(int(one.get("CPU", 0)), int(one.get("GPU", 0))) for one in nodes]
-            self._division = divide(sizes, settings.device, settings.workers, settings.threads)
+        self._division = self._division or _divide_what_is_free(settings)
         count, threads, on_gpu = self._division
         setup = model.setup(settings, threads, on_gpu)
         adapter = _anywhere(settings.adapter) if settings.adapter else None
         source = _anywhere(settings.model), adapter, settings.revision
-        recipe = Recipe(source, model.digest.result(), setup.network, setup.options)
+        recipe = Recipe(source, model.digest.result(), setup.network, setup.options, bool(settings.threads))
         memory = sum(worker_memory(setup.checkpoint, setup.options, on_gpu))
         bundle = {"CPU": threads, "memory": memory, **({"GPU": 1} if on_gpu else {})}
         self._groups = self._groups or [placement_group([dict(bundle)]) for _ in range(count)]
         return setup, [partial(ActorWorker, recipe, group) for group in self._groups]
 
 
+@retry(stop=stop_after_delay(ROOM_SECONDS), wait=wait_fixed(0.5), reraise=True)  # a server may just have left
+def _divide_what_is_free(settings: Settings) -> tuple[int, int, bool]:
+    device, nodes = settings.device, state.available_resources_per_node().values()
+    if device == "auto" and any(
+        {"CPU", "GPU"} <= set(one) for one in state.total_resources_per_node().values()
+    ):
+        device = "cuda"  # even if others hold them all
+    sizes = [(int(free.get("CPU", 0)), int(free.get("GPU", 0))) for free in nodes]
+    return divide(sizes, device, settings.workers, settings.threads)
+
+
 def divide(
     nodes: list[tuple[int, int]], device: str, workers: int | None, threads: int | None
 ) -> tuple[int, int, bool]:
-    """For nodes with these cores and GPUs: how many workers, their threads, and whether each gets a GPU."""
+    """For nodes with these CPUs and GPUs free: how many workers, their CPUs, and whether each gets a GPU."""
     on_gpu = device != "cpu" and (device != "auto" or any(cores and gpus for cores, gpus in nodes))
 
     def fitting(each: int) -> list[int]:
@@ -52,7 +61,7 @@ def divide(
     if sum(room) < count:
         raise LoadError(
             f"the Ray cluster has room for {sum(room)} of {count} workers, each with {threads or 1} of its "
-            f"{sum(cores for cores, _ in nodes)} cores{' and a GPU' if on_gpu else ''}. "
+            f"{sum(cores for cores, _ in nodes)} free CPUs{' and a GPU' if on_gpu else ''}. "
             "Add nodes, or lower `workers` or `threads`"
         )
     if not threads:

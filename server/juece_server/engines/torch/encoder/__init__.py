@@ -46,11 +46,10 @@ class EncoderEngine:
         model = _load(checkpoint, encoder, device)
         step = 512 if device.type == "cpu" else 8192
         self.capacity = Capacity(0, 0, step_tokens=step, step_segments=step // 4)
-        sample = _sample(model)
         with torch.inference_mode():
-            self._network = ByLength(model)
-            expected = self._states(sample)
-            known = self._try_packing(model, sample, expected)
+            expected = stock_states(model)
+            known = packed(model, expected)
+            self._network = known or ByLength(model)
             if not known:
                 if model.config.model_type in PACKED:  # the attempt has changed it
                     self._network = ByLength(model := _load(checkpoint, encoder, device))
@@ -61,12 +60,12 @@ class EncoderEngine:
                 from juece_server.engines.torch.encoder.tuned import Tuned  # a GPU has no use for numba
 
                 tuned = Tuned(precision, threads)
-                tuned.install(model, known)
+                tuned.install(model, bool(known))
                 self._new_pack = tuned.pack
             elif precision == "bfloat16":
                 _to_bfloat16(model)
             # In int8, a layer quantises itself to suit these first inputs.
-            if (error := _error(self._states(sample), expected)) > _TOLERANCES[precision]:
+            if (error := _error(self._states(sample(model)), expected)) > _TOLERANCES[precision]:
                 raise LoadError(f"in {precision}, {checkpoint.name} is {error:.0%} off transformers' results")
         release_heap()
 
@@ -91,15 +90,22 @@ class EncoderEngine:
     def _states(self, segments: Sequence[Segment]) -> Tensor:
         return self._network.states(self._new_pack(segments, self._device)).float()
 
-    def _try_packing(self, model: Any, sample: Sequence[Segment], expected: Tensor) -> bool:
-        """A setting that the packed form lacks, such as DeBERTa's convolution, shows as another result."""
-        if model.config.model_type not in PACKED:
-            return False
-        try:
-            self._network = PACKED[model.config.model_type](model)
-            return _error(self._states(sample), expected) < _TOLERANCES["float32"]
-        except (AttributeError, TypeError):
-            return False
+
+def stock_states(model: Any) -> Tensor:
+    """Of the sample, as transformers computes them."""
+    return ByLength(model).states(Pack(sample(model), model.device)).float()
+
+
+def packed(model: Any, expected: Tensor) -> ByLength | None:
+    """A setting that the packed form lacks, such as DeBERTa's convolution, shows as another result."""
+    if model.config.model_type not in PACKED:
+        return None
+    try:
+        network = PACKED[model.config.model_type](model)
+        found = network.states(Pack(sample(model), model.device))
+    except (AttributeError, TypeError):
+        return None
+    return network if _error(found, expected) < _TOLERANCES["float32"] else None
 
 
 def _pass(segment: Segment) -> tuple[bool, int]:
@@ -133,7 +139,7 @@ def _to_bfloat16(model: Any) -> None:
             by.keys, by.queries = by.keys.bfloat16(), by.queries.bfloat16()
 
 
-def _sample(model: Any) -> list[Segment]:
+def sample(model: Any) -> list[Segment]:
     """Random tokens from the common end of the vocabulary."""
     config, random = model.config, np.random.RandomState(0)
     size = min(config.vocab_size, 1 << 14)

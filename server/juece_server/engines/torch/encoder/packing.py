@@ -56,26 +56,34 @@ class Pack:
         self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, reach: Reach, by: Distances | None
     ) -> Tensor:
         """From [rows, heads, size] to [rows, heads * size]. Each row has a query, or each sequence one."""
-        out, single = torch.empty_like(queries), len(queries) < len(keys)
+        parts, single = [], len(queries) < len(keys)
         for members, rows, real in self._groups:
             asking = members[:, None] if single else rows
-            q, k, v = (x[at].transpose(1, 2) for x, at in ((queries, asking), (keys, rows), (values, rows)))
+            q, k, v = (
+                _rows(x, at).transpose(1, 2) for x, at in ((queries, asking), (keys, rows), (values, rows))
+            )
             steps = torch.arange(rows.shape[1], device=rows.device)
             distance = steps[: asking.shape[1], None] - steps
             seen = real[:, None, None] & (distance <= reach.back) & (distance >= -reach.ahead)
             seen |= distance == 0  # or a padded query might see nothing
             if by:
                 seen = (_by_distance(q, k, distance, by) * scale).masked_fill(~seen, -torch.inf)
-            mixed = F.scaled_dot_product_attention(q, k, v, seen, scale=scale).transpose(1, 2)
-            # A padded place repeats its sequence's last row, and takes that row's result too.
-            own = torch.zeros_like(asking) if single else rows - rows[:, :1]
-            out[asking] = mixed[torch.arange(len(rows), device=rows.device)[:, None], own]
-        return out.flatten(1)
+            mixed = F.scaled_dot_product_attention(q, k, v, seen, scale=scale)
+            parts.append(mixed.transpose(1, 2).flatten(0, 1))
+        return _rows(torch.cat(parts), self._places[single]).flatten(1)
+
+    @cached_property
+    def _places(self) -> tuple[Tensor, Tensor]:
+        """Where each row lies among the groups' results, and each sequence."""
+        members, rows, real = (
+            torch.cat([one.flatten() for one in part]) for part in zip(*self._groups, strict=True)
+        )
+        return rows.where(real, EVERYTHING).argsort()[: self.starts[-1]], members.argsort()
 
     @cached_property
     def _groups(self) -> list[tuple[Tensor, ...]]:
         """Sequences of about one length, padded for attention alone: their numbers, rows, and real places."""
-        sizes, groups = np.ceil(np.log2(self.lengths.clip(32))), []
+        sizes, groups = np.ceil(np.log2(self.lengths.clip(16))), []
         for size in np.unique(sizes):
             members = np.flatnonzero(sizes == size)
             lengths = self.lengths[members, None]
@@ -85,9 +93,14 @@ class Pack:
         return groups
 
 
+def _rows(x: Tensor, at: Tensor) -> Tensor:
+    """Training runs this too, and unlike that of plain indexing, its gradient is the same on every run."""
+    return x.index_select(0, at.flatten()).unflatten(0, at.shape)
+
+
 def _by_distance(queries: Tensor, keys: Tensor, distance: Tensor, by: Distances) -> Tensor:
     length, middle = len(distance), len(by.keys) // 2
     used = slice(middle - length + 1, middle + length)
     index = (distance + length - 1).expand(*queries.shape[:2], -1, -1)
-    of_queries = (queries @ by.keys[used].permute(1, 2, 0)).gather(3, index)
-    return of_queries + (keys @ by.queries[used].permute(1, 2, 0)).mT.gather(2, index)
+    of_queries = torch.einsum("bhrs,dhs->bhrd", queries, by.keys[used]).gather(3, index)
+    return of_queries + torch.einsum("bhrs,dhs->bhrd", keys, by.queries[used]).mT.gather(2, index)

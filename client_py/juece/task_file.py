@@ -1,9 +1,10 @@
 """A task file: the questions or types that all rows share, in JSON or YAML."""
 
 import json
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import yaml
 
 from juece.api import Api
 from juece.errors import InvalidArgumentError
-from juece.questions import Question, Types
+from juece.questions import Item, Question, Types
 from juece.requests import Ask, as_asks, as_count, as_threshold, as_types
 from juece.results import StreamItem
-from juece.tables.cells import as_text, state_in
-from juece.tables.text import open_text
-from juece.values import mapping, quote, unique
+from juece.states import state_in
+from juece.tables import Row, Table
+from juece.tables.cells import as_text, dump
+from juece.tables.text import find_encoding, naming_faults
+from juece.values import mapping, quote, text, unique
 
 MAX_VALUES = 200_000  # YAML's aliases can make a small file stand for any amount
 _NOUL_KEYS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
@@ -29,22 +32,52 @@ class Task:
     threshold: float = 0.0  # the least score of an extracted span
     orders: int = 1
     tournament: Mapping[str, int] | None = None  # the arguments, if the one question is to be played
+    subject: str | None = None  # for relations: the column that says whom each row's types are about
 
     @property
     def asks(self) -> tuple[Ask, ...]:
         return as_asks(self.questions)
 
-    def text(self, cells: Mapping[str, Any], columns: Sequence[str]) -> str | InvalidArgumentError:
-        """What the model reads of a row, or why there is nothing."""
+    @property
+    def probe(self) -> str:
+        """A text that any sound task and server can answer."""
+        return dump(["OK", "OK"]) if self.subject else "OK"
+
+    def text(self, row: Row, columns: Sequence[str]) -> str | InvalidArgumentError:
+        """What the model reads of a row, or why there is nothing. A relation's is a pair, subject first."""
+        if row.error:
+            return InvalidArgumentError(row.error)
         try:
-            state = state_in(cells, columns)
+            state = state_in(row.cells, columns[bool(self.subject) :])
+            if self.types and isinstance(state, dict | list):
+                return InvalidArgumentError("types are extracted from a text, but this cell holds JSON")
+            if self.subject:
+                return dump([as_text(state_in(row.cells, columns[:1])), as_text(state)])
         except InvalidArgumentError as error:
             return error
-        if self.types and isinstance(state, dict | list):
-            return InvalidArgumentError("types are extracted from a text, but this cell holds JSON")
         return as_text(state)
 
-    def stream(self, api: Api, items: Iterable[Any]) -> Generator[StreamItem[Any], None, None]:
+    def stream(self, api: Api, texts: Iterable[str]) -> Generator[StreamItem[Any], None, None]:
+        """The outcome for each of `text`'s results, in order."""
+        return self._relations(api, texts) if self.subject else self._stream(api, texts)
+
+    def _relations(self, api: Api, pairs: Iterable[str]) -> Generator[StreamItem[Any], None, None]:
+        types, subjects = as_types(self.types or ()), deque[str]()
+
+        def items() -> Iterator[Item]:
+            for subject, state in map(json.loads, pairs):
+                subjects.append(subject)
+                yield Item("", state, types={relation(subject, name): about for name, about in types})
+
+        with closing(self._stream(api, items())) as outcomes:
+            for item in outcomes:
+                prefix = relation(subjects.popleft(), "")
+                if item.result is not None:
+                    spans = [replace(span, label=span.label[len(prefix) :]) for span in item.result.entities]
+                    item = replace(item, result=replace(item.result, entities=spans))
+                yield item
+
+    def _stream(self, api: Api, items: Iterable[Any]) -> Generator[StreamItem[Any], None, None]:
         if self.tournament is not None:
             (question,) = self.questions.values()
             return api.tournament_stream(items, question, **self.tournament)
@@ -55,11 +88,21 @@ class Task:
         )
 
 
+def relation(subject: str, name: str) -> str:
+    """A type's name as it is asked of a subject, in the form that the models were trained on."""
+    return f"{subject}的{name}"
+
+
+def note_undeclared_subject(table: Table, task: Task) -> None:
+    if task.types and not task.subject and table.source.files and "subject" in table.columns:
+        table.report("'subject' is an ordinary column. For relations, add \"subject: subject\" to the task")
+
+
 def load_task(path: str | Path) -> Task:
     """Read and check a task. An InvalidArgumentError names the file and the cause."""
     path = Path(path)
-    with open_text(path) as file:
-        document = file.read()
+    with naming_faults(path, encoding := find_encoding(path, path)):
+        document = path.read_bytes().decode(encoding)
     try:
         if path.suffix.lower() in (".yaml", ".yml"):
             return _as_task(_parse_yaml(document))
@@ -75,7 +118,8 @@ def load_task(path: str | Path) -> Task:
 
 
 def _as_task(document: object) -> Task:
-    fields = mapping(document, "the task", ("questions", "types", "threshold", "orders", "tournament"))
+    keys = ("questions", "types", "subject", "threshold", "orders", "tournament")
+    fields = mapping(document, "the task", keys)
     questions = mapping(fields.get("questions") or {}, "questions")
     rules = fields.get("tournament")
     if rules is not None:
@@ -88,10 +132,13 @@ def _as_task(document: object) -> Task:
         as_threshold(float(threshold) if isinstance(threshold, str) else threshold),
         as_count(fields.get("orders", 1), "orders"),
         rules,
+        None if fields.get("subject") is None else text(fields["subject"], "subject"),
     )
     kinds = [ask.type for ask in task.asks]
     if not (kinds or task.types):
         raise InvalidArgumentError("the task has neither questions nor types")
+    if task.subject and not task.types:
+        raise InvalidArgumentError("the task has a subject, but no types to ask of it")
     if rules is not None and (kinds != ["choice"] or task.types or task.orders != 1):
         raise InvalidArgumentError("a tournament takes one choice question, and no types or orders")
     return task

@@ -1,12 +1,13 @@
 """The `juece` command. A subcommand is imported only when it runs."""
 
+import logging
 import pkgutil
 from typing import Any, NamedTuple
 
 import click
 
 from juece.errors import JueceError
-from juece_cli.terminal import with_flags
+from juece_cli.terminal import Notes, with_flags
 from juece_server import LoadError
 from sudenmind.errors import DialogueError
 
@@ -48,6 +49,9 @@ class LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        tables, notes = logging.getLogger("juece.tables"), Notes()
+        tables.addHandler(notes)
+        ctx.call_on_close(lambda: tables.removeHandler(notes))
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from juece._client.connection import DEFAULT_TARGET, Tls
+from juece._client.connection import DEFAULT_TARGET, DEFAULT_TIMEOUT, FIRST_CONTACT, Tls
 from juece.client import Client
 from juece_cli.paths import FILE
 
@@ -27,7 +27,10 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--tls-key", type=FILE, help="The key of --tls-cert.")
     @click.option("--insecure", is_flag=True, help="Send the API key to another machine without TLS.")
     @click.option(
-        "--timeout", type=click.FloatRange(0, min_open=True), help="Seconds to keep trying.  [default: 120]"
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        help="Seconds to keep trying.  "
+        f"[default: {FIRST_CONTACT:g} until the server first answers, then {DEFAULT_TIMEOUT:g}]",
     )
     @wraps(command)
     def connected(

@@ -43,7 +43,7 @@ def evaluate(
 ) -> None:
     """Score the server's answers against the labels in DATA.
 
-    DATA is one or more .jsonl, .csv, .tsv, .xlsx or .parquet files.
+    DATA is one or more tables, in any form that juece label reads.
 
     \b
     juece eval checked.xlsx --task triage.yaml --html report.html

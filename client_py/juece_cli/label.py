@@ -9,19 +9,21 @@ import click
 
 from juece.client import Client
 from juece.errors import JueceError
+from juece.labelling.pipe import label_to_stdout
 from juece.labelling.routes import Routes
 from juece.labelling.run import Job, Run
-from juece.tables import Layout
+from juece.labelling.summary import Summary
+from juece.tables import STANDARD, Layout
 from juece_cli.connect import with_client
 from juece_cli.layout import with_layout
-from juece_cli.paths import FILE
+from juece_cli.paths import FILE, TABLE
 from juece_cli.terminal import FAILED_ROWS, with_flags
 
 
 @click.command()
-@click.argument("source", metavar="INPUT", type=FILE)
+@click.argument("inputs", metavar="INPUT", nargs=-1, required=True, type=TABLE)
 @click.option("--task", required=True, type=FILE, help='JSON or YAML with "questions", "types" or both.')
-@click.option("--output", required=True, type=click.Path(path_type=Path), help="The file to write.")
+@click.option("--output", type=TABLE, help="The file to write, or - for JSON Lines on standard output.")
 @click.option("--prefix", default="", help="Put this before the name of each added column.")
 @click.option("--thresholds", type=FILE, help="Route by this file from `juece thresholds`.")
 @click.option(
@@ -40,26 +42,35 @@ from juece_cli.terminal import FAILED_ROWS, with_flags
 @click.option("--verbatim", is_flag=True, help="In CSV and TSV, put no apostrophe before formulas.")
 @with_layout
 @with_client
-def label(client: Client, layout: Layout, source: Path, task: Path, output: Path, **options: Any) -> None:
+def label(
+    client: Client, layout: Layout, inputs: tuple[Path, ...], task: Path, output: Path | None, **options: Any
+) -> None:
     """Copy INPUT to the output, with answers and probabilities added to each row.
 
-    Either may be .csv, .tsv, .xlsx, .parquet or .jsonl. If the run stops, the same command goes on with it.
+    INPUT is CSV, TSV, text, JSON, a workbook, Parquet (a folder or pattern too), or - for JSON Lines on
+    standard input. If the run stops, the same command goes on with it.
 
     \b
     juece label tickets.xlsx --task triage.yaml --output labelled.xlsx
     """
+    if output is None and inputs != (STANDARD,):
+        raise click.UsageError("Missing option '--output'.")
     routes = Routes(*map(options.pop, ("thresholds", "bands", "min_confidence")))
-    job = Job(source, task, output, layout, routes, **options)
+    job = Job(inputs, task, output or STANDARD, layout, routes, **options)
+    piped = job.output == STANDARD
+    summary = label_to_stdout(client, job) if piped else _label_to_file(client, job)
+    for line in summary.lines():
+        click.echo(with_flags(line), err=piped)
+    if summary.errors:
+        sys.exit(FAILED_ROWS)
+
+
+def _label_to_file(client: Client, job: Job) -> Summary:
     try:
         summary = Run(client, job).finish()
     except (JueceError, OSError, sqlite3.Error) as error:
         cause = f"{job.state}: {error}" if isinstance(error, sqlite3.Error) else str(error)
-        kept = (
-            f"\nThe answers so far are in {job.state}." if job.state.exists() and not output.exists() else ""
-        )
-        raise JueceError(cause + kept) from None
-    click.echo(f"{output} is complete.")
-    for line in summary.lines():
-        click.echo(with_flags(line))
-    if summary.errors:
-        sys.exit(FAILED_ROWS)
+        kept = job.state.exists() and not job.output.exists()
+        raise JueceError(cause + f"\nThe answers so far are in {job.state}." * kept) from None
+    click.echo(f"{job.output} is complete.")
+    return summary

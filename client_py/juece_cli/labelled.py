@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import click
-from tqdm import tqdm
 
 from juece.client import Client
 from juece.evaluation.predict import predict, steps
 from juece.evaluation.records import Record, gold_columns, only_labelled, read_records, stratified_sample
 from juece.evaluation.runs import Run
-from juece.tables import Layout
+from juece.progress import progress
+from juece.tables import STANDARD, Layout, locate
 from juece.task_file import Task, load_task
 from juece_cli.connect import with_client
 from juece_cli.layout import with_layout
-from juece_cli.paths import FILE
+from juece_cli.paths import FILE, TABLE
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,11 @@ class Source:
 
     @property
     def files(self) -> Sequence[Path]:
-        return [self.saved] if self.saved else self.data
+        return (
+            [self.saved]
+            if self.saved
+            else [file for path in self.data if path != STANDARD for file in locate(path).files]
+        )
 
     def run(self, sample: int | None = None, shuffles: int = 0, seed: int = 0) -> Run:
         if bool(self.data) == bool(self.saved):
@@ -47,10 +51,11 @@ class Source:
         if self.orders and task.tournament is not None:
             raise click.UsageError("a tournament takes no --orders")
         task = replace(task, orders=self.orders or task.orders)
-        records = list(only_labelled(read_rows(self.data, task, self.layout, self.gold), say_unlabelled))
+        rows = read_rows(self.data, task, self.layout, self.gold)
+        records = list(only_labelled(progress("Reading", "rows", iterable=rows), say_unlabelled))
         records = stratified_sample(records, sample or len(records), seed)
-        with tqdm(total=steps(records), unit="row", disable=None, leave=False) as progress:
-            return predict(self.client, records, task, shuffles=shuffles, seed=seed, advance=progress.update)
+        with progress("Asking", "rows", total=steps(records)) as bar:
+            return predict(self.client, records, task, shuffles=shuffles, seed=seed, advance=bar.update)
 
 
 def read_rows(data: Sequence[Path], task: Task, layout: Layout, gold: Sequence[str]) -> Iterator[Record]:
@@ -66,7 +71,7 @@ def say_unlabelled(count: int) -> None:
 
 def with_data(command: Callable[..., None]) -> Callable[..., None]:
     """Add DATA, --task and --gold to a command."""
-    data = click.argument("data", nargs=-1, type=FILE)
+    data = click.argument("data", nargs=-1, type=TABLE)
     task = click.option(
         "--task", type=FILE, help='JSON or YAML with the "questions" or "types" that rows share.'
     )

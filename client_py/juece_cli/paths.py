@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+TABLE = click.Path(allow_dash=True, path_type=Path)  # a file, a folder, a pattern, or - for standard input
 
 
 class Output(click.Path):

@@ -1,5 +1,7 @@
 """What commands hand to a terminal."""
 
+import logging
+
 import click
 
 from juece.errors import reword
@@ -18,6 +20,13 @@ def with_flags(message: str, command: click.Command | None = None) -> str:
     commands = command.commands.values() if isinstance(command, click.Group) else [command]
     options = [param for one in commands for param in one.params if isinstance(param, click.Option)]
     return reword(message, {str(option.name): max(option.opts, key=len) for option in options})
+
+
+class Notes(logging.Handler):
+    """Prints what a library logs for the user, such as the rows of a table that it left out."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(printable(with_flags(record.getMessage())), err=True)
 
 
 def say(line: str) -> None:

@@ -1,6 +1,6 @@
 """Callables for Ray Data's `map_batches`, which label a data set where it lies, with no server."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,12 @@ import ray
 
 from juece.api import Api
 from juece.errors import InvalidArgumentError
-from juece.labelling.asking import PROBE
-from juece.labelling.columns import Columns
+from juece.labelling.columns import Columns, columns_read
 from juece.labelling.routes import Routes
 from juece.results import StreamItem
-from juece.tables import Layout, Row, Table, text_columns
+from juece.states import Batch
+from juece.tables import Layout
+from juece.tables.parquet import rows_of
 from juece.task_file import Task
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.pipeline import Pipeline
@@ -47,16 +48,20 @@ class Label:
         if task.types and len(self._layout.text) > 1:
             raise InvalidArgumentError("types are extracted from one text, so name one column")
         self._pipeline = _load(model, options)
-        (probe,) = task.stream(self._pipeline, [PROBE])  # so that no row is blamed for a fault of the task
+        (probe,) = task.stream(
+            self._pipeline, [task.probe]
+        )  # so that no row is blamed for a fault of the task
         self._fingerprint = probe.unwrap().fingerprint
         self._columns = Columns(task, (routes or Routes()).policies(task, self._fingerprint), prefix)
         self._columns.types[f"{prefix}fingerprint"] = str
 
     def __call__(self, batch: Any) -> Any:
-        table = _Batch(pa.table(batch), self._layout)
+        data = pa.table(batch)
+        table = Batch(Path("the data set"), self._layout, rows_of(data.column_names, data.columns))
+        table.columns = data.column_names
         self._columns.check(table)
-        sources = text_columns(table)
-        states = [self._task.text(row, sources) for row in table.data.select(sources).to_pylist()]
+        sources = columns_read(table, self._task)
+        states = [self._task.text(row, sources) for row in table]
         items = self._task.stream(self._pipeline, [state for state in states if isinstance(state, str)])
         rows = []
         for state in states:
@@ -69,7 +74,7 @@ class Label:
             rows.append([*cells, self._fingerprint])
         added = enumerate(self._columns.types.items())
         return _widen(
-            table.data,
+            data,
             {name: pa.array([row[at] for row in rows], _TYPES[kind]) for at, (name, kind) in added},
         )
 
@@ -98,15 +103,6 @@ class Apply:
             name: pa.array([row.get(name) for row in added], types.get(name)) for name in types | names
         }
         return _widen(table, columns)
-
-
-class _Batch(Table):
-    def __init__(self, data: Any, layout: Layout) -> None:
-        super().__init__(Path("the data set"), layout)
-        self.data, self.columns = data, data.column_names
-
-    def __iter__(self) -> Iterator[Row]:
-        return (Row(number, cells) for number, cells in enumerate(self.data.to_pylist(), 1))
 
 
 def _load(model: str | Path, options: dict[str, Any]) -> Pipeline:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from juece.errors import InvalidArgumentError
-from juece.tables import Layout, read_table, text_columns
+from juece.states import text_columns
+from juece.tables import Layout, read_table
 from juece.values import quote
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import Characters

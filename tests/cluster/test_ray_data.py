@@ -70,6 +70,15 @@ def test_a_tournament_on_rays_default_batches(label):
     assert sum(row[f"q_p_{n}"] for n in range(9)) == pytest.approx(1, abs=1e-4)
 
 
+def test_a_nested_field_and_an_error_value(label):
+    batch = pa.table({"data": [{"text": "a"}, {"text": "#N/A"}, None]})
+    first, *errors = label(text="data.text")(batch)["error"].to_pylist()
+    assert first is None and errors == [
+        "'data.text' holds the error value #N/A",
+        "there is no text in 'data.text'",
+    ]
+
+
 def test_a_schema_types_a_batch_that_has_no_values(label):
     schema = pa.schema({"slot": pa.string()})
     apply = Apply(lambda pipeline, row: {"slot": None}, TINY, schema=schema, engine="tests.fake_engine")

@@ -105,7 +105,9 @@ def test_a_subject_goes_into_the_types_names(read):
         "subject": "Ida",
         "gold": [{"label": "place", "start": 2, "end": 6, "text": "Oslo"}],
     }
-    found, empty = read([row, {"text": "none", "gold": []}], PLACES)
+    assert read([row], PLACES)[0].types == (("place", "a city"),)
+    assert read([row | {"types": ["place"]}], None)[0].types == (("Ida的place", ""),)
+    found, empty = read([row, {"text": "none", "gold": []}], Task(types=PLACES.types, subject="subject"))
     assert (found.types, found.type_keys) == ((("Ida的place", "a city"),), ("place",))
     assert found.spans == (("Ida的place", 2, 6),) and empty.labelled
 
@@ -119,10 +121,10 @@ def test_a_subject_goes_into_the_types_names(read):
         ("a,b,team\na,b,sales\n", ONE, "`text`"),
         ("state,text,team\nopen,hello,sales\n", ONE, "`text`"),
         ("text,team,team_confidence\na,sales,0.9\n", ONE, "answers of juece label.*`gold"),
-        ("subject,text,gold\nRe: my order,It is late,[]\n", PLACES, "relation's subject.*Rename"),
+        ("text,gold\nIt is late,[]\n", Task(types=["place"], subject="who"), "no column 'who'"),
         ([{"text": "ab", "entities": [], "error": None}], PLACES, "answers of juece label"),
         ("id,team\n1,sales\n", ONE, "`text`"),
-        ("team\nsales\n", ONE, "must not read it"),
+        ([{"team": "sales"}], ONE, "must not read it"),
         ("text,team\n ,sales\n", ONE, "no text"),
         ("text,team\na,sales\n", None, "`task`"),
         ("text,team,urgent,anger\na,sales,no,3\n", THREE, "a level from 0 to 2"),
@@ -143,6 +145,27 @@ def test_a_subject_goes_into_the_types_names(read):
 def test_a_bad_row_is_named(read, content, task, named):
     with pytest.raises(InvalidArgumentError, match=named):
         read(content, task)
+
+
+def test_all_bad_labels_are_in_one_message(read):
+    rows = "a,sale,no,0\nb,sale,no,0\nc,sales,no,0\nd,sale,maybe,7\n#REF!,sales,no,0\n"
+    with pytest.raises(InvalidArgumentError) as caught:
+        read(f"text,team,urgent,anger\n{rows}", THREE)
+    first, *causes = caught.value.message.splitlines()
+    assert first.endswith("bad rows: 4")
+    starts = [
+        "rows 2-3, 5: the label 'sale'",
+        "row 5: the label 'maybe'",
+        "row 5: the label '7'",
+        "row 6: 'text'",
+    ]
+    assert all(cause.strip().startswith(start) for cause, start in zip(causes, starts, strict=True))
+
+
+def test_nested_texts_and_labels(read):
+    options = {"layout": Layout(("data.text",)), "gold_columns": {"team": "results.0.team"}}
+    (record,) = read([{"data": {"text": "a"}, "results": [{"team": "sales"}]}], **options)
+    assert (record.state, labels(record)) == ("a", {"team": {"sales": 1}})
 
 
 @pytest.mark.parametrize("seed", range(5))

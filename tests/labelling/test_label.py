@@ -58,14 +58,17 @@ def test_tournament_and_extract(desk, server, client):
     assert found and found == [span.text for span in client.extract(TEXTS[0], TYPES).entities]
 
 
-def test_relation_records_are_refused_and_a_letters_subject_is_copied(desk, server):
-    desk.target = server.target
-    desk.set_task(types=TYPES)
-    desk.put("subject,text\n卜云舟,卜云舟住在临溪市\n")
-    assert "marks relation records" in desk.label(status=1)
-    desk.put("subject,text\nRe: 搬家,卜云舟住在临溪市\n")
-    desk.label()
-    assert desk.rows()[0]["subject"] == "Re: 搬家"
+def test_relations_are_asked_only_if_the_task_declares_them(desk, server, client):
+    desk.target, text = server.target, f"卜云舟住在临溪市。{TEXTS[0]}"
+    desk.put(f"subject,text\n卜云舟,{text}\n,{text}\n")
+    for subject, name in ((None, "城市"), ("subject", "卜云舟的城市")):
+        desk.set_task(types=TYPES, subject=subject)
+        said = desk.label(output=f"{subject}.jsonl", status=3 if subject else 0)
+        row, unnamed = desk.rows(f"{subject}.jsonl")
+        spans = client.extract(text, {name: TYPES["城市"]}).to_json()["entities"]
+        assert spans and row["entities"] == [s | {"label": "城市", "score": near(s["score"])} for s in spans]
+        assert ("subject: subject" in said) == (not subject) and row["subject"] == "卜云舟"
+    assert unnamed["error"] == "there is no text in 'subject'"
 
 
 @pytest.mark.parametrize("output", ["out.tsv", "out.xlsx", "out.parquet", "out.jsonl"])
@@ -112,7 +115,7 @@ def test_a_bad_row_fails_alone_and_loses_nothing(desk):
     desk.label(source="in.jsonl", output="out.jsonl", status=3)
     first, *bad, empty, last = (row["error"] for row in desk.rows("out.jsonl"))
     assert first is last is None and "no text" in empty
-    assert all(error.endswith(line) for error, line in zip(bad, lines[1:4], strict=True))
+    assert bad[0].endswith(lines[1]) and "half a character" in bad[1] and bad[2].endswith(lines[3])
 
 
 def test_a_doubtful_text_is_never_accepted(desk, stub):

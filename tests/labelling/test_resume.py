@@ -11,7 +11,7 @@ import pytest
 
 from juece import FailedPreconditionError
 from tests.labelling.conftest import QUESTIONS
-from tests.servers import JUECE, free_port, run, until
+from tests.servers import JUECE, free_port, until
 
 
 def start(desk, **names):
@@ -60,11 +60,11 @@ def test_a_run_killed_at_random_points_gives_the_same_file(desk, stub, output):
 def test_a_full_disk(desk, limit):
     desk.put_texts(f"text {n % 1000}" for n in range(20_000))
     desk.label(output="whole.csv")
-    full = run(
-        *desk.arguments(), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-    )
-    assert full.returncode == 1 and "Traceback" not in full.stderr and not (desk / "out.csv").exists()
-    assert ("File too large" if limit > 100_000 else "disk I/O error") in full.stderr
+    with start(desk) as full:  # a preexec_fn would fork, which a process with gRPC may not survive
+        resource.prlimit(full.pid, resource.RLIMIT_FSIZE, (limit, limit))
+        said = full.communicate()[0].decode()
+    assert full.returncode == 1 and "Traceback" not in said and not (desk / "out.csv").exists()
+    assert ("File too large" if limit > 100_000 else "disk I/O error") in said
     desk.label()
     assert desk.rows() == desk.rows("whole.csv")
 

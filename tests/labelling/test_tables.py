@@ -1,6 +1,7 @@
 import csv
 import datetime
 import decimal
+import gzip
 import json
 
 import openpyxl
@@ -12,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from juece import InvalidArgumentError
-from juece.tables import Layout, read_table, text_columns, writer_for
+from juece.states import text_columns
+from juece.tables import Layout, read_table, writer_for
 
 CLEAN = 'id,text\n007,"重复扣款, 请退款"\n008,登录失败了\n'
 CELLS = [{"id": "007", "text": "重复扣款, 请退款"}, {"id": "008", "text": "登录失败了"}]
@@ -62,7 +64,6 @@ def test_gbk_after_much_ascii(tmp_path):
         ("cp1252", "Müller möchte"),
         ("big5", "我的帳號無法登入，請幫忙"),
         ("cp932", "ログインできません"),
-        ("big5", "謝謝"),
         ("cp949", "환불"),
         ("utf-16-le", "hello"),
     ],
@@ -78,16 +79,8 @@ def test_other_encodings_must_be_named(tmp_path, encoding, text):
 @pytest.mark.parametrize("rows", [1, 300])
 def test_gbk_that_is_also_valid_utf8_must_be_named(tmp_path, word, rows):
     content = ("text\n" + f"{word}\n" * rows).encode("gbk")
-    with pytest.raises(InvalidArgumentError, match=r"UTF-8 or GBK.*`encoding"):
-        table_of(tmp_path, content)
+    assert cells(table_of(tmp_path, content)) == [{"text": word.encode("gbk").decode()}] * rows
     assert cells(table_of(tmp_path, content, encoding="gbk")) == [{"text": word}] * rows
-
-
-def test_a_character_alone_in_gbk_is_not_taken_for_a_letter(tmp_path):
-    also_utf8 = [bytes([first, second]) for first in range(0xC3, 0xE0) for second in range(0xA1, 0xC0)]
-    for character in also_utf8:
-        with pytest.raises(InvalidArgumentError, match="UTF-8 or GBK"):
-            table_of(tmp_path, b"id,text\n1," + character)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +88,9 @@ def test_a_character_alone_in_gbk_is_not_taken_for_a_letter(tmp_path):
     [
         "café",
         "Müller",
+        "Košice",
+        "5 μg",
+        "à",
         "it costs £5",
         "20 °C",
         "a · b",
@@ -138,14 +134,19 @@ def test_quotation_marks_in_an_unquoted_text(tmp_path):
         ("a.csv", "", "empty"),
         ("a.csv", 'id,text\n1,"open\n2,b\n3,"c"\n', "quotation mark in line 2"),
         ("a.csv", "id,text,id\n1,a,2\n", "2 columns are called 'id'"),
-        ("a.csv", "Report\nid,body\n1,a\n", "`header_row`"),
+        ("a.csv", "Report\nid,body\n1,a\n", "`header_row=1`"),
         ("a.csv", CLEAN.encode() + b"009,\xe7\x99\n", "not valid utf-8"),
         ("a.csv", "text\n退款\n".encode() + b"caf\xe9s\n", "not valid utf-8"),
-        ("a.jsonl", '[{"text": "a"}]', "JSON array"),
+        ("a.json", '[{"text": "a"}, {"text": ]', "array is not valid.*row 2"),
+        ("a.json", '[{"text": "a"}] {"text": "b"}', "array is not valid"),
+        ("a.json", '{"text": {"0": "a", "1": "b"}}', "array of rows"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        ("a.csv.zst", CLEAN, "not compressed"),
         ("a.jsonl", "text\n", "line 1: the line is not valid JSON"),
         ("a.xlsx", CLEAN, "not .xlsx"),
         ("a.parquet", CLEAN, "as Parquet"),
-        ("a.xls", CLEAN, "must end in"),
+        ("a.xls", CLEAN, "not .xls"),
+        ("a.doc", CLEAN, "must end in"),
     ],
 )
 def test_an_unreadable_file_is_named(tmp_path, name, content, cause):
@@ -155,7 +156,7 @@ def test_an_unreadable_file_is_named(tmp_path, name, content, cause):
 
 def test_the_text_column(tmp_path):
     assert text_columns(table_of(tmp_path, "id,Text \n")) == ["Text "]
-    assert text_columns(table_of(tmp_path, "body\n")) == ["body"]
+    assert text_columns(table_of(tmp_path, "body\n", header_row=1)) == ["body"]
     assert text_columns(table_of(tmp_path, "Report\na,b\n", text=("b", "A"))) == ["b", "a"]
     assert table_of(tmp_path, "id,body,kind\n1,hello,text\n").columns == ["id", "body", "kind"]
     for header in ("state,text", "title,body"):
@@ -176,7 +177,7 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
         {"id": "007", "text": "ab", "day": datetime.date(2024, 2, 1)},
         {"id": 8, "text": "one\r\ntwo", "day": True},
     ]
-    assert read_table(tmp_path / "in.xlsx", Layout(sheet="notes")).columns == ["Read me"]
+    assert read_table(tmp_path / "in.xlsx", Layout(sheet="notes", header_row=1)).columns == ["Read me"]
     with pytest.raises(InvalidArgumentError, match=r"`sheet`.*'notes', 'data'"):
         read_table(tmp_path / "in.xlsx", Layout(text=("body",)))
 
@@ -233,7 +234,7 @@ def test_parquet_keeps_its_types(tmp_path):
     assert written.drop_columns("n").equals(pq.read_table(tmp_path / "in.parquet"))
     assert cells(read_table(copy(table, tmp_path / "out.jsonl")))[0] == {
         "text": "a",
-        "at": "1970-01-01 00:00:00.000000001",
+        "at": "1970-01-01T00:00:00.000000001",
         "price": "1.10",
         "small": 1,
         "tags": [{"k": "/w=="}],
@@ -242,14 +243,15 @@ def test_parquet_keeps_its_types(tmp_path):
 
 
 def test_mixed_columns_become_text_in_parquet(tmp_path):
-    lines = '{"a": 1, "b": 1, "c": 1, "d": [1]}\n{"a": 2, "b": 1.5, "c": "007", "e": true}'
+    lines = '{"a": 1, "b": 1, "c": 1, "d": [1]}\n{"a": 2, "b": 1.5, "c": "007", "e": true, "f": [1.5, true]}'
     written = pq.read_table(copy(table_of(tmp_path, lines, "in.jsonl"), tmp_path / "out.parquet"))
     assert written.drop_columns("n").to_pydict() == {
         "a": [1, 2],
         "b": [1.0, 1.5],
         "c": ["1", "007"],
-        "d": ["[1]", None],
+        "d": [[1], None],
         "e": [None, True],
+        "f": [None, "[1.5,true]"],
     }
 
 

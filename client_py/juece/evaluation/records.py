@@ -1,6 +1,7 @@
 """Labelled rows, from records in JSON Lines or from any table. docs/evaluation.md has the forms."""
 
 import random
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +12,16 @@ from juece import values
 from juece.errors import InvalidArgumentError
 from juece.evaluation.gold import Span, as_distribution, as_spans, from_cell
 from juece.requests import Ask, Described, as_asks, as_state, as_types
-from juece.subjects import SUBJECT, holds_relations
-from juece.tables import Layout, Row, read_table, text_columns
-from juece.tables.cells import as_text, is_blank, state_in
+from juece.states import candidates, column, pick, state_in, text_columns
+from juece.tables import Layout, Row, Source, read_table
+from juece.tables.cells import as_text, is_blank
 from juece.tables.table import TEXT_NAMES, matching
-from juece.task_file import Task
+from juece.task_file import Task, note_undeclared_subject, relation
 from juece.values import quote
 
 _SOURCE = ("source_family", "source_id", "source")
 _PARENT = ("parent", "parent_id", "group_key", "original_id")
+SHOWN_CAUSES, SHOWN_ROWS = 200, 50  # of a file's bad rows; the rows are for each cause
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,19 +44,41 @@ class Record:
 
 
 def read_records(
-    path: str | Path,
+    path: str | Path | Source,
     task: Task | None = None,
     layout: Layout | None = None,
     gold_columns: Mapping[str, str] | None = None,
 ) -> Iterator[Record]:
-    """Read a row at a time. An InvalidArgumentError names the file, the row and the cause."""
-    reader = _Reader(Path(path), task or Task(), layout, gold_columns or {})
+    """Read a row at a time. One InvalidArgumentError, at the end, names all the bad rows and their causes."""
+    reader = _Reader(path, task or Task(), layout, gold_columns or {})
+    faults: dict[str, list[int]] = {}
     for row in reader.table:
+        causes: list[str] = []
         try:
-            yield reader.record(row)
+            record = reader.record(row, causes)
         except InvalidArgumentError as error:
-            cause = error.message.removeprefix(f"{reader.table.path}: ")
-            raise reader.table.refuse(f"row {row.number:,}: {cause}") from None
+            causes.append(error.message.removeprefix(f"{reader.table.path}: "))
+        for cause in causes:
+            known = cause in faults or len(faults) < SHOWN_CAUSES
+            faults.setdefault(cause if known else "other causes", []).append(row.number)
+        if not faults:
+            yield record
+    if faults:
+        lines = [f"{_rows(numbers)}: {cause}" for cause, numbers in faults.items()]
+        count = len({number for numbers in faults.values() for number in numbers})
+        raise reader.table.refuse("\n  ".join([f"bad rows: {count:,}"] * (len(lines) > 1) + lines))
+
+
+def _rows(numbers: list[int]) -> str:
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number <= runs[-1][1] + 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    listed = ", ".join(str(first) + f"-{last}" * (last > first) for first, last in runs[:SHOWN_ROWS])
+    more = sum(last - first + 1 for first, last in runs[SHOWN_ROWS:])
+    return f"row{'s' * (len(numbers) > 1)} {listed}" + f" and {more:,} more" * bool(more)
 
 
 def gold_columns(given: Sequence[str], task: Task) -> dict[str, str]:
@@ -99,7 +123,7 @@ def stratified_sample(records: Sequence[Record], size: int, seed: int = 0) -> li
 
 class _Reader:
     def __init__(
-        self, path: Path, task: Task, layout: Layout | None, gold_columns: Mapping[str, str]
+        self, path: str | Path | Source, task: Task, layout: Layout | None, gold_columns: Mapping[str, str]
     ) -> None:
         self.table, self._task, self._asks, self._named = (
             read_table(path, layout),
@@ -114,11 +138,15 @@ class _Reader:
             for name in ("id", "source", *_PARENT)
             if (found := matching(self.table.columns, [name]))
         }
+        self._subject = task.subject and column(self.table, task.subject)
+        self._name = Path(re.sub(r"(?i)\.(gz|zst)$", "", self.table.path.name)).stem
+        note_undeclared_subject(self.table, task)
         for name in gold_columns:
             if name not in task.questions:
                 raise InvalidArgumentError(f"`gold` names {quote(name)}, which is not a question of the task")
 
-    def record(self, row: Row) -> Record:
+    def record(self, row: Row, causes: list[str]) -> Record:
+        """Each bad label is added to `causes`. Any other fault is raised."""
         if row.error:
             raise InvalidArgumentError(row.error)
         cells = row.cells
@@ -126,7 +154,7 @@ class _Reader:
         types = cells["types"] if isinstance(cells.get("types"), Mapping | list) else self._task.types
         if not (asks or types):
             raise InvalidArgumentError("the row has no questions or types of its own; give them with `task`")
-        gold = self._gold(cells, asks)
+        gold = self._gold(cells, asks, causes)
         marked = next((cells[key] for key in ("gold", "entities") if _holds_spans(cells.get(key))), None)
         if not (gold or (types and marked is not None)):
             return Record(*self._identity(row), "", {})
@@ -134,12 +162,10 @@ class _Reader:
         if not types or marked is None:
             return Record(*self._identity(row), as_state(state), gold)
         text = values.text(cells["text"] if self._has_text and cells.get("text") else state, "the text")
-        subject = cells.get(SUBJECT)
-        if types is self._task.types and not is_blank(subject) and not self._holds_relations:
-            raise InvalidArgumentError(
-                f"{SUBJECT!r} would be asked about as a relation's subject, but most do not occur in their "
-                "text. Rename the column or, if they are relations, give each record its types"
-            )
+        # A record with types of its own is its own task, and so declares its own subject.
+        subject = None if types is self._task.types else cells.get("subject")
+        if self._subject:
+            subject = pick(cells, self._subject)
         keyed = _keyed_types(types, subject)
         if marked is cells.get("entities") and "error" in self.table.columns:
             raise InvalidArgumentError(
@@ -156,7 +182,7 @@ class _Reader:
             given = (place.get(key) for place in (known, meta) if isinstance(place, Mapping) for key in keys)
             return next((as_text(value).strip() for value in given if not is_blank(value)), "")
 
-        source = first(*_SOURCE) or self.table.path.stem
+        source = first(*_SOURCE) or self._name
         alone = f"{source}:{first('id')}" if first("id") else f"{self.table.path}:{row.number}"
         return first("id") or str(row.number), source, first(*_PARENT) or alone
 
@@ -170,10 +196,6 @@ class _Reader:
         return self._text_columns
 
     @cached_property
-    def _holds_relations(self) -> bool:
-        return holds_relations(self.table)
-
-    @cached_property
     def _text_columns(self) -> list[str]:
         labels = {"gold", *self._found.values()}
         others = [column for column in self.table.columns if column not in labels]
@@ -183,9 +205,11 @@ class _Reader:
             raise InvalidArgumentError(f"{quote(min(both))} holds labels, so the model must not read it")
         return chosen
 
-    def _gold(self, cells: Mapping[str, Any], asks: tuple[Ask, ...]) -> dict[Ask, dict[str, float]]:
-        given = cells.get("gold")
-        if asks and isinstance(given, Mapping) and not self._named:
+    def _gold(
+        self, cells: Mapping[str, Any], asks: tuple[Ask, ...], causes: list[str]
+    ) -> dict[Ask, dict[str, float]]:
+        given: Any = cells.get("gold")
+        if together := bool(asks and isinstance(given, Mapping) and not self._named):
             labels = {ask: given.get(ask.name) for ask in asks}
             if given and not any(ask.name in given for ask in asks):
                 raise InvalidArgumentError(
@@ -194,16 +218,21 @@ class _Reader:
         elif "gold" in self.table.columns and not self._named and isinstance(given, list | None):
             return {}
         else:
-            cell = {ask: cells.get(self._gold_column(ask.name, len(asks) == 1)) for ask in asks}
-            labels = {ask: from_cell(value, ask) for ask, value in cell.items() if not is_blank(value)}
-        return {ask: as_distribution(label, ask) for ask, label in labels.items() if not is_blank(label)}
+            labels = {ask: pick(cells, self._gold_column(ask.name, len(asks) == 1)) for ask in asks}
+        gold = {}
+        for ask, label in labels.items():
+            try:
+                if not is_blank(label):
+                    gold[ask] = as_distribution(label if together else from_cell(label, ask), ask)
+            except InvalidArgumentError as error:
+                causes.append(error.message)
+        return gold
 
     def _gold_column(self, question: str, only: bool) -> str:
         if (question, only) not in self._found:
             usual = [question, f"gold_{question}", f"{question}_gold", *(("gold", "label") if only else ())]
-            found = matching(
-                self.table.columns, [self._named[question]] if question in self._named else usual
-            )
+            named = self._named.get(question)
+            found = matching(self.table.columns, usual) if named is None else candidates(self.table, named)
             if len(found) != 1:
                 listed = ", ".join(map(quote, (found or self.table.columns)[:50]))
                 raise InvalidArgumentError(
@@ -231,5 +260,7 @@ def _keyed_types(types: Any, subject: Any) -> dict[str, tuple[str, str]]:
             for entry in types
             for pair in as_types({values.text(entry.get("name"), "a type's name"): entry.get("description")})
         }
-    prefix = "" if is_blank(subject) else f"{as_text(subject)}的"
-    return {name: (prefix + name, description) for name, description in as_types(types)}
+    return {
+        name: (name if is_blank(subject) else relation(as_text(subject), name), description)
+        for name, description in as_types(types)
+    }

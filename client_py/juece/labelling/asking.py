@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
@@ -12,7 +12,6 @@ from juece import errors
 from juece.client import Client
 from juece.labelling.columns import Columns
 from juece.labelling.state import State
-from juece.questions import Item
 from juece.results import StreamItem
 from juece.task_file import Task
 
@@ -20,14 +19,12 @@ SAVE_SECONDS = 0.5
 PAUSE = 0.25  # seconds between rounds, doubled after each idle one
 PATIENCE = 2  # idle rounds, after which a text that still breaks the engine is taken to be bad
 MAX_IDLE_ROUNDS = 6  # about 16 seconds of pauses
-PROBE = "OK"  # a text that any sound task and server can answer
 
 
 class Asker:
     def __init__(self, client: Client, task: Task, columns: Columns, state: State) -> None:
-        self._client, self._task, self._columns, self._state = client, task, columns, state
-        self._fingerprint = state.get("fingerprint")
-        self._task_is_sound = False
+        self._client, self._task, self._state = client, task, state
+        self._judge = Judge(client, task, columns, state.get("fingerprint"))
 
     def run(self, saved: Callable[[int], None]) -> None:
         """Go round the unanswered texts until none is left. `saved` hears of each batch that is stored."""
@@ -40,7 +37,7 @@ class Asker:
             idle = idle + 1 if self._state.count() == before else 0
             if idle == MAX_IDLE_ROUNDS:
                 raise failure
-            time.sleep(getattr(failure, "retry_after", None) or PAUSE * 2**idle)
+            _pause(failure, idle)
 
     def _round(self, saved: Callable[[int], None], patient: bool) -> errors.JueceError | None:
         """Return the error of a text that is left for the next round."""
@@ -55,21 +52,21 @@ class Asker:
                 self._state.store(batch)
                 saved(len(batch))
 
-        failure = None
-        items = self._task.stream(self._client, (Item(str(n), text) for n, text in self._state.pending()))
-        with ThreadPoolExecutor(1) as pool, closing(items):
+        def texts() -> Iterator[str]:
+            for number, text in self._state.pending():
+                asked.append(number)
+                yield text
+
+        failure, asked = None, deque[int]()
+        with ThreadPoolExecutor(1) as pool, closing(self._task.stream(self._client, texts())) as items:
             saving = pool.submit(save)
             try:
                 for item in items:
-                    if item.error is None:
-                        answers.append((int(item.id), self._columns.answered(self._result(item))))
-                    elif not self._may_be_the_texts_fault(item.error, patient):
-                        failure = item.error
-                    elif failure_of_all := self._check_server(item.error):
-                        failure = failure_of_all
+                    number, outcome = asked.popleft(), self._judge.cells(item, patient)
+                    if isinstance(outcome, list):
+                        answers.append((number, outcome))
+                    elif (failure := outcome) is not item.error:  # the server fails on everything
                         break
-                    else:
-                        answers.append((int(item.id), self._columns.failed(item.error.message)))
                     if saving.done():
                         break
             finally:
@@ -77,18 +74,41 @@ class Asker:
         saving.result()
         return failure
 
-    def _may_be_the_texts_fault(self, error: errors.JueceError, patient: bool) -> bool:
+
+class Judge:
+    """Turns an item's outcome into the added cells, if it is an answer or the text's own fault."""
+
+    def __init__(self, client: Client, task: Task, columns: Columns, fingerprint: str) -> None:
+        self._client, self._task, self._columns, self._fingerprint = client, task, columns, fingerprint
+        self._task_is_sound = False
+
+    def cells(self, item: StreamItem[Any], patient: bool) -> list[Any] | errors.JueceError:
+        """An error means that the text is to be asked again."""
+        if (error := item.error) is None:
+            return self._columns.answered(self._result(item))
         if isinstance(error, errors.FailedPreconditionError):
             raise error
         breaks = isinstance(error, errors.InternalError | errors.ResourceExhaustedError)
         lasting = breaks and not patient and getattr(error, "retry_after", None) is None
-        return lasting or isinstance(error, errors.InvalidArgumentError)
+        if not (lasting or isinstance(error, errors.InvalidArgumentError)):
+            return error
+        return self._check_server(error) or self._columns.failed(error.message)
+
+    def settle(self, item: StreamItem[Any], text: str) -> list[Any]:
+        """Ask again at once, where rows cannot be left for a later round."""
+        tries = 0
+        while not isinstance(outcome := self.cells(item, patient=tries < PATIENCE), list):
+            if (tries := tries + 1) == MAX_IDLE_ROUNDS:
+                raise outcome
+            _pause(outcome, tries)
+            (item,) = self._task.stream(self._client, [text])
+        return outcome
 
     def _check_server(self, error: errors.JueceError) -> errors.JueceError | None:
         """A text is to blame only if a harmless one gets an answer. If it gets none, return why."""
         if self._task_is_sound and isinstance(error, errors.InvalidArgumentError):
             return None
-        (item,) = self._task.stream(self._client, [Item("probe", PROBE)])
+        (item,) = self._task.stream(self._client, [self._task.probe])
         if isinstance(item.error, errors.InvalidArgumentError):
             raise errors.InvalidArgumentError(f"the server refuses the task: {item.error}")
         if item.error is None:
@@ -104,3 +124,7 @@ class Asker:
                 f"to {result.fingerprint}"
             )
         return result
+
+
+def _pause(failure: errors.JueceError, idle: int) -> None:
+    time.sleep(getattr(failure, "retry_after", None) or PAUSE * 2**idle)

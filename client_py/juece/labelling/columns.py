@@ -9,12 +9,22 @@ from juece.errors import InvalidArgumentError
 from juece.requests import Ask
 from juece.results import Answer, TournamentResult
 from juece.routing import Policy
+from juece.states import column, text_columns
 from juece.tables import Table
-from juece.task_file import Task
+from juece.task_file import Task, note_undeclared_subject
 from juece.values import quote
 
 DIGITS = 6
 _KINDS = {"choice": str, "noul": bool, "score": float}
+
+
+def columns_read(table: Table, task: Task) -> list[str]:
+    """The columns for `Task.text`."""
+    texts = text_columns(table)
+    if task.types and len(texts) > 1:
+        raise InvalidArgumentError("types are extracted from one text, so give `text` once")
+    note_undeclared_subject(table, task)
+    return [column(table, task.subject), *texts] if task.subject else texts
 
 
 class Columns:

@@ -2,26 +2,23 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from juece.client import Client
 from juece.errors import FailedPreconditionError, InvalidArgumentError
 from juece.files import recover, replacing
 from juece.labelling.asking import Asker
-from juece.labelling.columns import Columns
+from juece.labelling.columns import Columns, columns_read
 from juece.labelling.files import Watched, digest, in_the_way
 from juece.labelling.routes import Routes
 from juece.labelling.state import State
 from juece.labelling.summary import Summary
-from juece.subjects import SUBJECT, holds_relations
-from juece.tables import Layout, Row, read_table, text_columns, writer_for
+from juece.progress import progress
+from juece.tables import Layout, Row, locate, read_table, writer_for
 from juece.tables.cells import as_json, dump
 from juece.task_file import load_task
 
@@ -32,11 +29,13 @@ _CHANGES = {
     "thresholds": "the threshold file",
     "fingerprint": "the model's fingerprint",
 }
+# Answers are kept by their text, so these may be corrected halfway. Rows that then differ are asked anew.
+_READING = ("encoding", "header_row", "no_header", "separator")
 
 
 @dataclass(frozen=True)
 class Job:
-    input: Path
+    inputs: tuple[Path, ...]  # one table, which may be in parts
     task: Path
     output: Path
     layout: Layout = field(default_factory=Layout)
@@ -58,17 +57,11 @@ class Run:
             raise InvalidArgumentError(f"the folder {job.output.parent} does not exist")
         if os.path.lexists(job.output) and not job.state.exists():
             raise in_the_way(job.output)
-        self._watched = Watched(job.input), Watched(job.task)
+        source = locate(*job.inputs)
+        self._watched = [Watched(path) for path in (job.task, *source.files)]
         self._task = load_task(job.task)
-        self._table = read_table(job.input, job.layout)
-        self._sources = text_columns(self._table)
-        if self._task.types and len(self._sources) > 1:
-            raise InvalidArgumentError("types are extracted from one text, so give `text` once")
-        if self._task.types and SUBJECT not in self._sources and holds_relations(self._table):
-            raise self._table.refuse(
-                f"the column {SUBJECT!r} marks relation records, but juece label asks all rows for the same "
-                "types. Give each row's types to the SDK's extract_stream or, to copy the column, rename it"
-            )
+        self._table = read_table(source, job.layout)
+        self._sources = columns_read(self._table, self._task)
         self._info = client.info()
         self._columns = Columns(
             self._task, job.routes.policies(self._task, self._info.fingerprint), job.prefix
@@ -83,53 +76,63 @@ class Run:
             exists = os.path.lexists(job.output)
             if exists and not (job.output.is_file() and digest(job.output) == state.get("output")):
                 raise in_the_way(job.output)
-            if not exists and not state.count()[1]:  # new, or finished and its output taken away
+            if exists or state.count()[1]:
+                self._check_same(state, _READING * (not exists))
+            else:  # new, or finished and its output taken away
                 state.clear()
-                self._begin(state)
-            self._check_same(state)
             if not exists:
-                self._ask(state)
-                self._write(state)
+                texts = self._note_texts(state)
+                self._ask(state, texts)
+                self._write(state, texts)
             state.drop_texts()
             return Summary(**state.get("summary"))
 
     def _identity(self) -> dict[str, Any]:
         job, task, routes = self._job, self._task, self._job.routes
         asked = [task.asks, task.types, task.threshold, task.orders, task.tournament]
+        asked += [task.subject] * bool(task.subject)
         options = asdict(job.layout) | {"prefix": job.prefix, "verbatim": job.verbatim}
         return {
-            "input": self._watched[0].digest,
+            "input": " ".join(file.digest for file in self._watched[1:]),
             "task": hashlib.sha256(dump(asked).encode()).hexdigest(),
             "options": as_json(options | {"band": routes.bands, "min_confidence": routes.min_confidence}),
             "thresholds": routes.thresholds and digest(routes.thresholds),
             "fingerprint": self._info.fingerprint,
         }
 
-    def _check_same(self, state: State) -> None:
-        job = self._job
-        for name, value in self._identity().items():
-            if state.get(name) != value:
+    def _check_same(self, state: State, free: tuple[str, ...]) -> None:
+        job, now = self._job, self._identity()
+        then = {name: state.get(name) for name in now}
+        for identity in now, then:  # an option that is not set equals one that a release did not have
+            given = identity["options"].items()
+            identity["options"] = {
+                k: v for k, v in given if k not in free and v is not None and v is not False
+            }
+        for name, value in now.items():
+            if then[name] != value:
                 remove = job.output if job.output.exists() else job.state
                 raise FailedPreconditionError(
                     f"{_CHANGES[name]} has changed since the run for {job.output} began. "
                     f"Change it back, choose another `output`, or delete {remove} to start again"
                 )
 
-    def _begin(self, state: State) -> None:
+    def _note_texts(self, state: State) -> int:
         def texts() -> Iterator[str]:
-            for count, row in enumerate(_progress("Reading", "rows", iterable=self._table), 1):
+            for count, row in enumerate(progress("Reading", "rows", iterable=self._table), 1):
                 self._writer.check(count, row)
-                if isinstance(text := self._text(row), str):
+                if isinstance(text := self._task.text(row, self._sources), str):
                     yield text
 
-        state.add(texts())
+        distinct = state.add(texts())
         self._check_files()
         state.put(**self._identity(), model=self._info.model, columns=list(self._columns.types))
         state.commit()
+        return distinct
 
-    def _ask(self, state: State) -> None:
+    def _ask(self, state: State, texts: int) -> None:
         answered, total = state.count()
-        with _progress("Labelling", "texts", total=total, initial=answered, delay=0, leave=True) as bar:
+        done = texts - (total - answered)
+        with progress("Labelling", "texts", total=texts, initial=done, delay=0, leave=True) as bar:
 
             def saved(count: int) -> None:
                 bar.update(count)
@@ -137,25 +140,21 @@ class Run:
 
             Asker(self._client, self._task, self._columns, state).run(saved)
 
-    def _write(self, state: State) -> None:
-        summary, bar = Summary(self._sources, state.count()[1]), _progress("Writing", "rows")
+    def _write(self, state: State, texts: int) -> None:
+        summary, bar = Summary(self._sources, texts), progress("Writing", "rows")
 
         def answer(row: Row) -> list[Any]:
-            if isinstance(text := self._text(row), str):
+            if isinstance(text := self._task.text(row, self._sources), str):
                 cells = state.answer(text)
                 if cells is None:
-                    raise FailedPreconditionError(f"{self._job.input} changed during the run")
+                    raise FailedPreconditionError(f"{self._table.path} changed during the run")
             else:
                 cells = self._columns.failed(text.message)
-            summary.add_row(cells, self._columns.counted)
-            if cells[-1] is not None:
-                summary.add_error(row.number, cells[-1])
-                if row.error and row.raw:
-                    cells[-1] += f": {row.raw}"  # so that nothing of the row is lost
+            summary.add(row, cells, self._columns.counted)
             bar.update()
             return cells
 
-        with replacing(self._job.output, sources=[self._job.input], overwrite=False) as draft:
+        with replacing(self._job.output, sources=self._table.source.files, overwrite=False) as draft:
             with bar:
                 self._writer.write(draft, answer)
             self._check_files()
@@ -163,16 +162,6 @@ class Run:
             state.put(output=digest(draft), summary=asdict(summary))  # first, so that a rerun knows the file
             state.commit()
 
-    def _text(self, row: Row) -> str | InvalidArgumentError:
-        return InvalidArgumentError(row.error) if row.error else self._task.text(row.cells, self._sources)
-
     def _check_files(self) -> None:
         for file in self._watched:
             file.check()
-
-
-def _progress(title: str, unit: str, **options: Any) -> "tqdm[Any]":
-    """A bar on a terminal, and an occasional update in a log."""
-    seconds = 0.5 if sys.stderr.isatty() else 10
-    usual: dict[str, Any] = {"mininterval": seconds, "delay": seconds, "leave": False, "smoothing": 0.05}
-    return tqdm(desc=title, unit=f" {unit}", **usual | options)

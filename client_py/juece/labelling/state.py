@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -79,9 +80,20 @@ class State:
         pairs = [(name, json.dumps(value)) for name, value in values.items()]
         self._db.executemany("REPLACE INTO run VALUES (?, ?)", pairs)
 
-    def add(self, texts: Iterable[str]) -> None:
+    def add(self, texts: Iterable[str]) -> int:
+        """Make these the texts to answer, and say how many are distinct. No answer is ever dropped."""
         pairs = ((_key(text), text) for text in texts)
-        self._db.executemany("INSERT OR IGNORE INTO texts (key, text) VALUES (?, ?)", pairs)
+        insert = "INSERT OR IGNORE INTO texts (key, text) VALUES (?, ?)"
+        if not self.count()[1]:
+            return self._db.executemany(insert, pairs).rowcount
+        self._db.execute("DELETE FROM texts WHERE answer IS NULL")
+        self._db.execute("CREATE TEMP TABLE present (key BLOB PRIMARY KEY) WITHOUT ROWID")
+        distinct = 0
+        while page := list(islice(pairs, 64)):
+            self._db.executemany(insert, page)
+            keys = [pair[:1] for pair in page]
+            distinct += self._db.executemany("INSERT OR IGNORE INTO present VALUES (?)", keys).rowcount
+        return distinct
 
     def count(self) -> tuple[int, int]:
         """How many texts have an answer, and how many there are."""

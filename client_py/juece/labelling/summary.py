@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from juece.tables import Row
 from juece.tables.cells import as_text
 from juece.values import quote
 
@@ -13,20 +14,22 @@ SHOWN_ERRORS, SHOWN_LABELS = 5, 10
 @dataclass
 class Summary:
     sources: list[str]  # the columns that the model read
-    texts: int  # distinct ones
+    texts: int | None  # distinct ones, if they were counted
     rows: int = 0
     errors: int = 0
     guarded: int = 0
     first_errors: list[str] = field(default_factory=list)
     labels: dict[str, dict[str, int]] = field(default_factory=dict)  # by column
 
-    def add_error(self, number: int, message: str) -> None:
-        self.errors += 1
-        if self.errors <= SHOWN_ERRORS:
-            self.first_errors.append(f"row {number:,}: {message}")
-
-    def add_row(self, cells: list[Any], counted: Mapping[int, str]) -> None:
+    def add(self, row: Row, cells: list[Any], counted: Mapping[int, str]) -> None:
+        """Count a row. If it is malformed, its error also gets the part that fits no column."""
         self.rows += 1
+        if cells[-1] is not None:
+            self.errors += 1
+            if self.errors <= SHOWN_ERRORS:
+                self.first_errors.append(f"row {row.number:,}: {cells[-1]}")
+            if row.error and row.raw:
+                cells[-1] += f": {row.raw}"
         for place, column in counted.items():
             if (cell := cells[place]) is not None:
                 counts = self.labels.setdefault(column, {})
@@ -34,8 +37,10 @@ class Summary:
                     counts[label] = counts.get(label, 0) + 1
 
     def lines(self) -> Iterator[str]:
-        yield f"rows: {self.rows:,}, distinct texts: {self.texts:,}, errors: {self.errors:,}"
-        yield f"  read from {', '.join(map(quote, self.sources))}"
+        texts = "" if self.texts is None else f" distinct texts: {self.texts:,},"
+        yield f"rows: {self.rows:,},{texts} errors: {self.errors:,}"
+        if self.sources:
+            yield f"  read from {', '.join(map(quote, self.sources))}"
         for column, counts in self.labels.items():
             ranked = sorted(counts.items(), key=lambda pair: -pair[1])
             shown = [f"{label} {count:,} ({count / sum(counts.values()):.0%})" for label, count in ranked]

@@ -1,39 +1,62 @@
-"""Tables in CSV, TSV, Excel, Parquet and JSON Lines, read and written a row at a time."""
+"""Tables as people save them, read and written a row at a time. docs/files.md has the rules."""
 
+import glob
 import pkgutil
+import re
+import shutil
+import sys
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from juece.errors import InvalidArgumentError
-from juece.tables.table import Layout, Row, Table, Writer, text_columns
+from juece.tables.table import Layout, Row, Source, Table, Writer, suffix_of
 
-__all__ = ["Layout", "Row", "Table", "Writer", "read_table", "text_columns", "writer_for"]
+__all__ = ["STANDARD", "Layout", "Row", "Source", "Table", "Writer", "locate", "read_table", "writer_for"]
 
+STANDARD = Path("-")  # input or output
 # A format's module is imported only when it is used: pyarrow alone takes 50 MB.
-_MODULES = {
-    ".csv": "delimited",
-    ".tsv": "delimited",
-    ".txt": "delimited",  # Excel's "Unicode Text"
-    ".xlsx": "excel",
-    ".parquet": "parquet",
-    ".jsonl": "json_lines",
-    ".ndjson": "json_lines",
-}
+_WRITTEN = dict.fromkeys((".csv", ".tsv", ".txt"), "delimited") | {".parquet": "parquet", ".xlsx": "excel"}
+_WRITTEN |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_rows")
+_READ = _WRITTEN | dict.fromkeys((".xlsm", ".xls", ".ods"), "excel")
 
 
-def read_table(path: str | Path, layout: Layout | None = None) -> Table:
+def read_table(source: str | Path | Source, layout: Layout | None = None) -> Table:
     """Open a table by its file's extension. An InvalidArgumentError names the file and the cause."""
-    path = Path(path)
-    table: Table = _format(path).Input(path, layout or Layout())
-    return table
+    source = source if isinstance(source, Source) else locate(Path(source))
+    return cast(Table, _format(source.path, source.suffix, _READ).Input(source, layout or Layout()))
 
 
 def writer_for(path: Path) -> type[Writer]:
-    writer: type[Writer] = _format(path).Output
-    return writer
+    return cast(type[Writer], _format(path, suffix_of(path), _WRITTEN).Output)
 
 
-def _format(path: Path) -> Any:
-    if path.suffix.lower() not in _MODULES:
-        raise InvalidArgumentError(f"{path}: a table's name must end in one of {', '.join(_MODULES)}")
-    return pkgutil.resolve_name(f"{__name__}.{_MODULES[path.suffix.lower()]}")
+def locate(path: Path, *others: Path) -> Source:
+    """A file, standard input, or the parts of a Parquet table as a folder, a pattern or a list."""
+    if path == STANDARD and not others:
+        spool = tempfile.NamedTemporaryFile(prefix="juece-")  # noqa: SIM115 (it lasts as long as the Source)
+        shutil.copyfileobj(sys.stdin.buffer, spool)
+        spool.flush()
+        return Source(Path("stdin"), ".jsonl", [Path(spool.name)], spool)
+    if path.is_file() and not others:
+        return Source(path, suffix_of(path), [path])
+    parts = {part for one in (path, *others) for part in _parts(one)}
+    numerically = sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), str(part)))
+    return Source(path, ".parquet", numerically)
+
+
+def _parts(path: Path) -> list[Path]:
+    if (path / "_delta_log").exists():
+        raise InvalidArgumentError(f"{path} is a Delta table, whose parts may hold deleted rows; export it")
+    pattern = glob.escape(str(path)) + "/**" * path.is_dir() if path.exists() else str(path)
+    # Spark and Hive keep files of their own under names such as _SUCCESS and _temporary.
+    found = (name for name in glob.glob(pattern, recursive=True) if "/_" not in name[len(str(path.parent)) :])
+    if not (parts := [part for part in map(Path, found) if part.is_file()]):
+        raise InvalidArgumentError(f"{path} {'holds no files' if path.exists() else 'does not exist'}")
+    return parts
+
+
+def _format(path: Path, suffix: str, modules: dict[str, str]) -> Any:
+    if suffix not in modules:
+        raise InvalidArgumentError(f"{path}: the name must end in one of {', '.join(modules)}")
+    return pkgutil.resolve_name(f"{__name__}.{modules[suffix]}")

@@ -1,14 +1,24 @@
-"""A cell's value, for a format that lacks its type or for the model."""
+"""A cell's value, for a format that lacks its type."""
 
 import base64
 import datetime
 import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
-from juece.errors import InvalidArgumentError
-from juece.values import Json, quote
+from juece.values import Json
+
+ERROR_VALUES = frozenset(("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"))
+
+
+class Unreadable(str):
+    """What stands for a cell that is copied, but that the model must not read."""
+
+    why: str
+
+    def because(self, why: str) -> Self:
+        self.why = why
+        return self
 
 
 def as_json(value: Any) -> Json:
@@ -22,6 +32,9 @@ def as_json(value: Any) -> Json:
         return [as_json(item) for item in value]
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, datetime.timedelta):  # 36:00:00, which spreadsheets, pandas and SQL all read
+        hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
+        return f"{'-' * (value.days < 0)}{hours}{str(rest)[1:]}"
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
@@ -38,17 +51,6 @@ def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))  # how pandas says "missing"
-
-
-def state_in(cells: Mapping[str, Any], columns: Sequence[str]) -> Json:
-    """What the model reads of a row: one cell, or several as an object."""
-    try:  # some programs write Parquet's strings as bytes
-        parts = [cell.decode() if isinstance(cell, bytes) else cell for cell in map(cells.get, columns)]
-    except UnicodeError:
-        raise InvalidArgumentError("the text is bytes that are not UTF-8") from None
-    if all(map(is_blank, parts)):
-        raise InvalidArgumentError(f"there is no text in {' or '.join(map(quote, columns))}")
-    return as_json(parts[0] if len(parts) == 1 else dict(zip(columns, parts, strict=True)))
 
 
 dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode

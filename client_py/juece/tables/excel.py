@@ -1,110 +1,133 @@
-"""Excel workbooks."""
+"""Workbooks. One sheet is read, of Excel's or LibreOffice's, and written as Excel's."""
 
-import datetime
 import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from itertools import islice
+from datetime import date, datetime, time, timedelta
+from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import openpyxl
 import xlsxwriter
-from openpyxl.styles.numbers import is_datetime
-from openpyxl.utils.escape import unescape
+from python_calamine import CellError, SheetTypeEnum, SheetVisibleEnum, load_workbook
 from xlsxwriter.exceptions import FileCreateError
 
 from juece.errors import InvalidArgumentError
-from juece.tables.cells import as_text, is_blank
-from juece.tables.grid import Grid, Line, find_header
-from juece.tables.table import MAX_COLUMNS, Layout, Row, Table, Writer
+from juece.tables.cells import ERROR_VALUES, Unreadable, as_text, is_blank
+from juece.tables.grid import Grid, Line
+from juece.tables.markup import Markup
+from juece.tables.table import MAX_COLUMNS, Layout, Row, Source, Table, Writer
 from juece.values import quote
 
 MAX_ROWS, MAX_CELL = 1_048_575, 32_767  # below the header; characters
-_DATE_FORMATS = {
-    datetime.date: "yyyy-mm-dd",
-    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
-    datetime.time: "hh:mm:ss",
-    datetime.timedelta: "[h]:mm:ss",
-}
+MAX_EMPTY = 20_000_000  # cells in the rectangle that calamine allocates, at 32 bytes each
+_TIMES = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
+_WEB = ("http://", "https://", "ftp://", "mailto:")
 _ADVICE = "Write CSV, Parquet or JSON Lines instead"
 
-warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which are not read
+warnings.filterwarnings("ignore", module="xlsxwriter")  # of each link past Excel's limits
+
+
+class Shown(str):
+    number: int  # which the workbook holds for an id such as 007
 
 
 class Input(Grid):
-    from_excel = True
+    from_excel = exact_cells = True
 
-    def __init__(self, path: Path, layout: Layout) -> None:
-        super().__init__(path, layout)
-        with self._open() as book:
-            names = [sheet.title for sheet in book.worksheets]
-            shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheets = [book[layout.sheet]] if layout.sheet in names else [] if layout.sheet else shown
-            headers = {sheet.title: find_header(self._lines(sheet), layout) for sheet in sheets}
-        filled = {name: header for name, header in headers.items() if header}
-        likely = [name for name, header in filled.items() if header.names_text] or list(filled)
-        if len(likely) > 1 or not sheets:
-            raise self.refuse(f"name a sheet with `sheet`; the sheets are {', '.join(map(quote, names))}")
-        self._sheet = likely[0] if likely else sheets[0].title
-        self.settle(headers[self._sheet])
-
-    def lines(self) -> Iterator[Line]:
-        with self._open() as book:
-            yield from self._lines(book[self._sheet])
-
-    def _lines(self, sheet: Any) -> Iterator[Line]:
-        results, read = self._results(sheet.title), 0
-        sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
-        for number, row in enumerate(sheet.iter_rows(), 1):
-            if any(cell.data_type == "f" for cell in row):
-                computed, read = next(islice(results, number - read - 1, None)), number
-                # A formula that was never computed has no result, and is kept as its text.
-                row = [
-                    own if result.value is None and result.data_type != "str" else result
-                    for own, result in zip(row, computed, strict=True)
-                ]
-            cells = [_value(cell) for cell in row]
-            if not all(map(is_blank, cells)):
-                yield number, cells
-
-    def _results(self, name: str) -> Iterator[Any]:
-        with self._open(data_only=True) as book:
-            book[name].reset_dimensions()
-            yield from book[name].iter_rows()
-
-    @contextmanager
-    def _open(self, data_only: bool = False) -> Iterator[Any]:
+    def __init__(self, source: Source, layout: Layout) -> None:
+        super().__init__(source, layout)
         try:
-            with closing(openpyxl.load_workbook(self.path, read_only=True, data_only=data_only)) as book:
-                yield book
+            with load_workbook(self.path) as book:
+                self._load(book, self._choose(book))
         except InvalidArgumentError:
             raise
-        except Exception as error:  # openpyxl passes on whatever zipfile and its XML parser raise
-            raise self.refuse(f"this workbook is damaged, encrypted or not .xlsx: {error}") from None
+        except Exception as error:  # each parser has errors of its own
+            raise self.refuse(f"this is damaged, encrypted or not {source.suffix}: {error}") from None
+        self.settle(self.find_header())
+        if self.markup.uncomputed:
+            self.report(f"formulas with no stored result, copied as text: {self.markup.uncomputed:,}")
+
+    def _choose(self, book: Any) -> str:
+        sheets = {one.name: one.visible for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet}
+        names = [name for name in sheets if sheets[name] == SheetVisibleEnum.Visible]
+        if not (named := self.layout.sheet) and len(names) > 1:
+            tops = {name: top for name in names if (top := self._load(book, name))}
+            names = [name for name in tops if any(map(self.names_text, tops[name]))] or [*tops] or names[:1]
+        if named not in sheets if named else len(names) != 1:
+            raise self.refuse(f"name a sheet with `sheet`; the sheets are {', '.join(map(quote, sheets))}")
+        if not named and len(sheets) > 1:
+            self.report(f"only the sheet {quote(names[0])} is read; name another with `sheet`")
+        return named or str(names[0])
+
+    def _load(self, book: Any, name: str) -> list[Line]:
+        self.markup = markup = Markup(self.path, name, book.sheet_names.index(name))
+        if markup.height * markup.width > MAX_EMPTY + 4 * markup.cells:
+            raise self.refuse(f"stray cells stretch a sheet to {markup.height:,} by {markup.width:,} cells")
+        merged, linked = self.source.suffix != ".ods", self.source.suffix in (".xlsx", ".xlsm")
+        self._sheet = sheet = book.get_sheet_by_name(name, load_merged_cells=merged, load_hyperlinks=linked)
+        for link in sheet.hyperlinks if linked else ():
+            (top, left), (bottom, _) = link.range
+            target = "#".join(filter(None, (link.target, link.location)))
+            markup.links |= {(row, left): target for row in range(top, min(bottom + 1, markup.height))}
+        self._merges: dict[int, list[tuple[int, int, int]]] = {}  # left, right and bottom, by the top row
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges if merged else markup.merges:
+            self._merges.setdefault(top + 1, []).append((left, right, bottom + 1))
+        return list(self.top())
+
+    def lines(self) -> Iterator[Line]:
+        sheet, formats, merged = self._sheet, self.markup.formats, dict[int, tuple[int, Any]]()
+        rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.start else ()
+        # calamine ends at the last value, which may be above a formula that has none.
+        for row, (given, _) in enumerate(zip_longest(rows, range(self.markup.height), fillvalue=())):
+            cells = dict(enumerate(given, (sheet.start or (0, 0))[1])) | self.markup.values.get(row, {})
+            own = {at: _value(cell, formats[at].get(row)) for at, cell in cells.items() if cell is not None}
+            if all(map(is_blank, own.values())):
+                own = {}
+            elif self._merges:  # a cell that is merged downwards is in each of its rows
+                merged |= {at: (end, own[at]) for at, _, end in self._merges.get(row + 1, ()) if at in own}
+                own |= {at: value for at, (end, value) in merged.items() if row < end}
+            yield row + 1, list(map(own.get, range(max(own, default=-1) + 1))), None
+
+    def heading(self, header: Line) -> tuple[list[str], int]:
+        """Merged cells make a header of several rows, with names such as: Customer city."""
+        (first, last), merges = super().heading(header), self._merges.get(header[0], [])
+        names, bottom = dict(enumerate(first)), max((end for _, _, end in merges), default=0)
+        for number, cells, _ in (line for line in self.top() if line[0] > header[0]):
+            groups = {at: left for left, right, _ in merges if right > left for at in range(left, right + 1)}
+            filled = {at: as_text(cell) for at, cell in enumerate(cells) if not is_blank(cell)}
+            apart = any(name and at not in groups for at, name in names.items())  # and blank in this row
+            if number > bottom and not (apart and len(filled) > 1 and filled.keys() <= groups.keys()):
+                break
+            above = {at: names.get(groups.get(at, at), "") for at in filled}
+            names |= {at: f"{top} {filled[at]}".strip() for at, top in above.items() if top != filled[at]}
+            last, merges = number, self._merges.get(number, [])
+        return [names.get(at, "") for at in range(max(names, default=-1) + 1)], last
 
 
-def _value(cell: Any) -> Any:
-    value = cell.value
-    if cell.data_type == "f":
-        return getattr(value, "text", value) if isinstance(value, str) or hasattr(value, "text") else None
-    if isinstance(value, str):
-        return unescape(value)
-    if type(value) is int and re.fullmatch("00+", cell.number_format):  # 7, shown as 007
-        return str(value).zfill(len(cell.number_format))
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date() if is_datetime(cell.number_format.lower()) == "date" else value
-    return value
-
-
-def _fits_excels_clock(value: Any) -> bool:
-    if isinstance(value, datetime.timedelta):
-        return value.days >= 0
-    return not getattr(value, "tzinfo", None) and not (
-        isinstance(value, datetime.date) and value.year <= 1900
+def _value(cell: Any, code: str | int | None) -> Any:
+    if type(cell) is float and cell.is_integer() and abs(cell) < 1e15:
+        cell = int(cell)
+    if code and type(cell) is int and cell >= 0 and (mask := _mask(str(code))):
+        digits = str(cell).zfill(count := mask.count("{}"))
+        shown = Shown(mask.format(digits[: 1 - count], *digits[1 - count :]))
+        shown.number = cell
+        return shown
+    if type(cell) is date and (code == 22 or "h:" in str(code).lower()):
+        return datetime.combine(cell, time())
+    return (
+        Unreadable(cell.value).because(f"the error value {cell.value}") if type(cell) is CellError else cell
     )
+
+
+@cache
+def _mask(code: str) -> str | None:
+    """If the format pads an id with zeros, as 000 and 0000-000 do, a template with a place for each digit."""
+    plain, literal = re.sub(r"\[.*?\]|_.|;.*", "", code), r'"[^"{}]*"|\\[^{}]|[ ()+-]'
+    mask = re.sub(r'"(.*?)"|\\(.)|[0#]', lambda m: "{}" if m.lastindex is None else m[m.lastindex], plain)
+    return mask if re.fullmatch(f"({literal})*0({literal}|[0#])*", plain) and mask.count("{}") > 1 else None
 
 
 class Output(Writer):
@@ -121,37 +144,50 @@ class Output(Writer):
 
     def write(self, path: Path, answer: Callable[[Row], list[Any]]) -> None:
         options = {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
-        book, columns = xlsxwriter.Workbook(path, options), self.table.columns
-        self._sheet = book.add_worksheet()
-        self._formats = {kind: book.add_format({"num_format": code}) for kind, code in _DATE_FORMATS.items()}
-        self._sheet.freeze_panes(1, 0)
-        self._write_row(0, [*columns, *self.added], 0)
-        for count, row in enumerate(self.table, 1):
-            self._write_row(count, [*map(row.cells.get, columns), *answer(row)], row.number)
+        book, table, lost = xlsxwriter.Workbook(path, options), self.table, False
+        self._sheet = sheet = book.add_worksheet()
+        self._style = cache(lambda code: book.add_format({"num_format": code}) if code else None)
+        sheet.freeze_panes(1, 0)
+        for place, name in enumerate([*table.columns, *self.added]):
+            self._write(0, place, name, None, None)
+        origins = dict(enumerate(table.places)) if isinstance(table, Input) else {}
+        for line, row in enumerate(table, 1):
+            for place, value in enumerate([*map(row.cells.get, table.columns), *answer(row)]):
+                code = link = None
+                if place in origins and isinstance(table, Input):
+                    code = table.markup.formats[origins[place]].get(row.number - 1)
+                    if link := table.markup.links.get((row.number - 1, origins[place])):
+                        lost |= not link.startswith(_WEB) or sheet.write_url(line, place, link) != 0
+                self._write(line, place, value, code, book.default_url_format if link else None)
         try:
             book.close()
         except FileCreateError as error:
             raise error.args[0] from None  # the OSError
+        if lost:
+            table.report("links that are computed, local or past Excel's limits are kept only as their text")
 
-    def _write_row(self, line: int, cells: list[Any], number: int) -> None:
-        sheet = self._sheet
-        for place, value in enumerate(cells):
-            kind = type(value)
-            if kind is bool:
-                sheet.write_boolean(line, place, value)
-            elif (kind is int and abs(value) < 10**15) or (kind is float and math.isfinite(value)):
-                sheet.write_number(line, place, value)  # Excel keeps 15 digits, so a longer id is text
-            elif kind in _DATE_FORMATS and _fits_excels_clock(value):
-                sheet.write_datetime(line, place, value, self._formats[kind])
-            elif text := self._fitting(as_text(value), number):
-                if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter takes this for its own XML
-                    sheet.write_rich_string(line, place, "<", "r", text[2:])
-                else:
-                    sheet.write_string(line, place, text)
+    def _write(self, line: int, place: int, value: Any, code: Any, plain: Any) -> None:
+        sheet, value = self._sheet, value.number if type(value) is Shown else value
+        kind, style = type(value), self._style(code) or plain
+        if kind is bool:
+            sheet.write_boolean(line, place, value)
+        elif (kind is int and abs(value) < 10**15) or (kind is float and math.isfinite(value)):
+            sheet.write_number(line, place, value, style)  # Excel keeps 15 digits, so a longer id is text
+        elif kind in _TIMES and _fits_excels_clock(value):
+            sheet.write_datetime(line, place, value, self._style(code or _TIMES[kind]))
+        elif kind is Unreadable and value in ERROR_VALUES:
+            sheet.write_formula(line, place, value, style, value)
+        elif (text := self._fitting(as_text(value), line)).startswith("<r>") and text.endswith("</r>"):
+            sheet.write_rich_string(line, place, "<", "r", text[2:])  # or XlsxWriter takes it for its own XML
+        elif text:
+            sheet.write_string(line, place, text, style)
 
     def _fitting(self, text: str, number: int) -> str:
         if len(text) > MAX_CELL // 2 and len(text.encode("utf-16-le")) > 2 * MAX_CELL:
-            raise self.table.refuse(
-                f"row {number:,} has a cell longer than Excel's {MAX_CELL:,} characters. {_ADVICE}"
-            )
+            raise self.table.refuse(f"row {number:,} has a cell longer than Excel allows. {_ADVICE}")
         return text
+
+
+def _fits_excels_clock(value: Any) -> bool:
+    early = value.days < 0 if isinstance(value, timedelta) else isinstance(value, date) and value.year <= 1900
+    return not (early or getattr(value, "tzinfo", None))

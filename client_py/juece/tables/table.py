@@ -1,6 +1,8 @@
 """What every format's reader and writer look like."""
 
 import codecs
+import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,48 +15,64 @@ from juece.values import quote
 TEXT_NAMES = ("state", "text")
 MAX_COLUMNS = 16_384  # as in Excel
 
+log = logging.getLogger("juece.tables")  # warns of what a reader leaves out or takes for granted
+
 
 @dataclass(frozen=True)
 class Layout:
-    """What a file does not say about itself. All of it is found out where that is safe."""
+    """What a file does not say about itself. Where it leaves two readings, reading stops and asks."""
 
     text: tuple[str, ...] = ()  # the columns that the model reads; they also mark the header and the sheet
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None  # from 1
+    no_header: bool = False
+    separator: str | None = None  # one character, "tab" or "none"
 
     def __post_init__(self) -> None:
         try:
-            "".encode(self.encoding or "utf-8")
+            "".encode(name := self.encoding or "utf-8")
         except (LookupError, ValueError):
-            raise InvalidArgumentError(
-                f"`encoding`: there is no text encoding {quote(self.encoding)}"
-            ) from None
-        object.__setattr__(self, "encoding", self.encoding and codecs.lookup(self.encoding).name)
+            raise InvalidArgumentError(f"`encoding`: there is no text encoding {quote(name)}") from None
+        object.__setattr__(self, "encoding", self.encoding and codecs.lookup(name).name)
+        if self.no_header and self.header_row:
+            raise InvalidArgumentError("give either `header_row` or `no_header`")
+        if self.separator and not re.fullmatch(r'tab|none|[^"\r\n]', self.separator):
+            raise InvalidArgumentError("`separator` must be one character, tab or none")
+
+
+class Source(NamedTuple):
+    path: Path  # for messages
+    suffix: str
+    files: list[Path]
+    spool: Any = None  # the copy of standard input
 
 
 class Row(NamedTuple):
-    number: int  # its line, or its row in a sheet or a Parquet file, from 1
+    number: int  # its line, or its place in a sheet, an array or a Parquet file, from 1
     cells: dict[str, Any]  # a column may be absent; all cells of a CSV file are strings
     error: str | None = None  # why the row is malformed; never holds the row's text
-    raw: str | None = None  # a line of JSON as it was written, or the part of a bad row that fits no column
+    raw: str | None = None  # JSON as it was written, or the part of a bad row that fits no column
 
 
 class Table(ABC):
     """Opening a table checks the whole file. Each iteration then reads it again, and skips blank rows."""
 
     columns: list[str]
-    encoding: str | None = None  # of a text file
     from_excel = False  # as far as the file tells
+    advice = ""  # for one who finds the columns wrong
 
-    def __init__(self, path: Path, layout: Layout) -> None:
-        self.path, self.layout = path, layout
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self.source, self.path, self.layout = source, source.path, layout
 
     @abstractmethod
     def __iter__(self) -> Iterator[Row]: ...
 
     def refuse(self, cause: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"{self.path}: {cause}")
+
+    def report(self, note: str) -> None:
+        log.warning("%s: %s", self.path, note)
 
 
 class Writer(ABC):
@@ -72,22 +90,9 @@ class Writer(ABC):
         """`answer` gives a row's added cells. Scratch files go beside `path`."""
 
 
-def text_columns(table: Table) -> list[str]:
-    """The columns that the model reads: those named, or the one called state or text, or the only one."""
-    columns, named = table.columns, table.layout.text
-    listed = ", ".join(map(quote, columns[:50])) + (", ..." if len(columns) > 50 else "")
-    if not named:
-        found = matching(columns, TEXT_NAMES) or columns
-        if len(found) != 1:
-            raise table.refuse(f"name the column to read with `text`; the columns are {listed}")
-        return found
-    chosen = []
-    for name in named:
-        found = [name] if name in columns else matching(columns, [name])
-        if len(found) != 1:
-            raise table.refuse(f"there is no column {quote(name)}; the columns are {listed}")
-        chosen += found
-    return chosen
+def suffix_of(path: Path) -> str:
+    """The format's, beneath that of a text file's compression."""
+    return Path(re.sub(r"(\.(?:[ct]sv|txt|jsonl?|ndjson))\.(gz|zst)$", r"\1", path.name.lower())).suffix
 
 
 def matching(columns: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -19,12 +19,14 @@ from juece.api import Api
 from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for, reword
 
 BATCH = 64  # requests at a time: enough to fill a step, and few enough to unpickle without a stall
-MAX_MESSAGE = 2000
+MAX_MESSAGE = 50_000
 FORM = {
     "text": 'the field "Text columns"',
     "gold": "the label column",
     "sheet": 'the field "Sheet"',
     "header_row": 'the field "Header"',
+    "no_header": 'the box "No header"',
+    "separator": 'the field "Separator"',
     "encoding": 'the field "Encoding"',
     "task": "a task file",
 }
@@ -69,13 +71,18 @@ def _end_with_server(folder: Path) -> None:
 def main(folder: Path) -> None:
     os.nice(10)  # the engine comes first
     threading.Thread(target=_end_with_server, args=[folder], daemon=True).start()
+
+    def worded(message: str) -> str:
+        return re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", reword(message, FORM))[:MAX_MESSAGE]
+
     try:
         from juece_server.studio.scoring import score  # needs the data extra
 
-        score(_receive(), folder, _Server(), lambda **fields: _send(json.dumps(fields).encode() + b"\n"))
+        score(
+            _receive(), folder, _Server(), lambda **fields: _send(json.dumps(fields).encode() + b"\n"), worded
+        )
     except JueceError as error:
-        message = re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", reword(error.message, FORM))
-        _send(error_for(error.code, message[:MAX_MESSAGE]))
+        _send(error_for(error.code, worded(error.message)))
     except ModuleNotFoundError as error:
         message = (
             f"evaluation needs the 'data' extra on the server ({error.name} is missing). "

@@ -1,10 +1,12 @@
 """`juece eval` and `juece thresholds` on one run, with their results in a form for the page."""
 
 import itertools
+import logging
 import shutil
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +26,13 @@ MAX_ROWS = 10_000
 REPORT_SECONDS = 0.2
 
 
-def score(upload: Upload, folder: Path, server: Api, say: Callable[..., None]) -> None:
+def score(
+    upload: Upload, folder: Path, server: Api, say: Callable[..., None], worded: Callable[[str], str]
+) -> None:
     options = upload.options
+    logging.getLogger("juece.tables").addHandler(notes := BufferingHandler(100))
     task = load_task(upload.task.save(folder / "task")) if upload.task else Task()
-    layout = Layout(tuple(options.text), options.encoding, options.sheet, options.header_row)
+    layout = Layout(tuple(options.text), *(getattr(options, one.name) for one in fields(Layout)[1:]))
     rows = read_records(upload.data.save(folder / "data"), task, layout, gold_columns(options.gold, task))
     first = list(itertools.islice(rows, MAX_ROWS + 1))
     shutil.rmtree(folder)  # now, in case the whole machine stops
@@ -40,6 +45,7 @@ def score(upload: Upload, folder: Path, server: Api, say: Callable[..., None]) -
         result={
             "rows": len(records),
             "unlabelled": len(first) - len(records),
+            "notes": [worded(note.getMessage()) for note in notes.buffer],
             "report": scored,
             "tables": [table._asdict() for table in render.tables(scored)],
             "matrices": {name: _matrix(details) for name, details in scored["details"].items()},

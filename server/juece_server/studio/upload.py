@@ -24,6 +24,8 @@ class Options(Fields):
     gold: Columns
     sheet: str | None = None
     header_row: int | None = Field(None, ge=1)
+    no_header: bool = False
+    separator: str | None = None
     encoding: str | None = None
     flips: int = Field(0, ge=0, le=3)
     max_error: Share = 0.02

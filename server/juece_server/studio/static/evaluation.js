@@ -16,14 +16,16 @@ export function evaluation() {
     gold: "",
     sheet: "",
     "header-row": "",
+    "no-header": false,
+    separator: "",
     encoding: "",
   };
   const draft = () => borrowed("tournament", "extract");
   const data = picker(
     t("Drop a labelled file here, or choose one", "把带标签的文件拖到这里，或点击选择"),
     t(
-      "CSV, TSV, Excel, Parquet or JSON Lines, up to 3 MB",
-      "CSV、TSV、Excel、Parquet 或 JSON Lines，不超过 3 MB",
+      "CSV, TSV, a workbook, Parquet or JSON, up to 3 MB",
+      "CSV、TSV、工作簿、Parquet 或 JSON，不超过 3 MB",
     ),
   );
   const task = picker(
@@ -88,6 +90,8 @@ export function evaluation() {
       gold: lines("gold"),
       sheet: lines("sheet")[0],
       header_row: /^\d+$/.test(row) ? Number(row) : row || null,
+      no_header: settings["no-header"],
+      separator: settings.separator.trim() || null,
       encoding: settings.encoding.trim() || null,
       flips: settings.flips,
       max_error: Number(`${settings.error}e-2`), // dividing would not give the nearest number
@@ -154,6 +158,12 @@ export function evaluation() {
         text(t("Text columns, one a line", "文本列，每行一个"), "text", "textarea"),
         text(t("QUESTION=COLUMN, one a line", "问题=标签列，每行一个"), "gold", "textarea"),
         h(".fields", text(t("Sheet", "工作表"), "sheet"), text(t("Header", "表头行"), "header-row")),
+        h(
+          "label.check",
+          h("input", { type: "checkbox", onchange: ({ target }) => (settings["no-header"] = target.checked) }),
+          t("No header", "没有表头"),
+        ),
+        text(t("Separator", "分隔符"), "separator"),
         h(
           ".fields",
           text(t("Encoding", "编码"), "encoding"),

@@ -32,7 +32,7 @@ const HEADINGS = {
 };
 const heading = (en) => t(en, HEADINGS[en] ?? en);
 
-export function drawReport(name, { rows, unlabelled, report, tables, matrices, html, thresholds }) {
+export function drawReport(name, { rows, unlabelled, notes, report, tables, matrices, html, thresholds }) {
   const { overall, details } = report;
   const headline = { accuracy: "Accuracy", macro_f1: "Macro F1", ece: "ECE", span_f1: "Span F1" };
   const figures = Object.entries(headline).filter(([key]) => overall[key] !== null);
@@ -59,6 +59,7 @@ export function drawReport(name, { rows, unlabelled, report, tables, matrices, h
             `有 ${failed} 个样本出错，未计入任何指标。`,
           ),
         ),
+      notes.map((note) => h("p.notice", note)),
       tables.map((one) => table(one.headings.map(heading), one.rows)),
       h(
         "p.hint",

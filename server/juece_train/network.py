@@ -154,7 +154,7 @@ def _adapted(model: Any, adapter: Adapter, rank: int) -> Any:
     usual = next(iter(found.values()))
     settings = lora(
         r=len(usual.down),
-        lora_alpha=usual.alpha,
+        lora_alpha=usual.alpha,  # type: ignore[arg-type]
         target_modules=list(found),
         rank_pattern={name: len(one.down) for name, one in found.items() if len(one.down) != len(usual.down)},
         alpha_pattern={name: one.alpha for name, one in found.items() if one.alpha != usual.alpha},

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from juece_server.engines.interface import Capacity
 from juece_server.model.reads import Read, SpanLayout, Whole, distinct_tokens
+from juece_server.scheduling import scheduler
 from juece_server.scheduling.job import Job, Lane, Turn
 from juece_server.scheduling.scheduler import Scheduler
 from tests.fake_engine import FakeEngine, logits_of
@@ -22,7 +24,8 @@ def in_loop(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
         async def call():
-            test(*args, **kwargs)
+            with patch.object(scheduler, "DELIVERED_AT_ONCE", 10_000):  # the loop gets no turn
+                test(*args, **kwargs)
 
         asyncio.run(call())
 
@@ -310,3 +313,15 @@ def test_a_call_is_short_on_a_kept_document_but_not_on_one_that_waits():
         Lane.LONG,
         Lane.SHORT,
     ]
+
+
+def test_a_crowd_of_equal_reads_is_answered_over_many_turns_of_the_loop():
+    async def main():
+        rig = Rig()
+        items = [rig.add(range(30), streamed=True) for _ in range(500)]
+        rig.step()
+        assert 0 < sum(job.done.done() for job in items) < 50
+        await asyncio.wait_for(items[-1].done, 10)
+        assert all(map(is_right, items))
+
+    asyncio.run(main())

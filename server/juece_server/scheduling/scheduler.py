@@ -1,5 +1,6 @@
 """Merges the jobs of one worker into its prefix tree, and cuts the tree into steps."""
 
+import asyncio
 import itertools
 import time
 from collections import deque
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from juece_server import metrics
 from juece_server.engines.interface import Capacity, Plan, Segment
 from juece_server.engines.runner import Order, Reply
+from juece_server.model.reads import Output
 from juece_server.scheduling.cache import Cache
 from juece_server.scheduling.draft import Draft
 from juece_server.scheduling.job import Job, Lane, Turn
@@ -16,6 +18,7 @@ from juece_server.scheduling.pace import Pace
 from juece_server.scheduling.tree import Node, PrefixTree, Reader
 
 WORTH_KEEPING = 4  # a branch point gets a lasting state if that saves this many tokens
+DELIVERED_AT_ONCE = 16
 
 
 class Step(NamedTuple):
@@ -107,8 +110,7 @@ class Scheduler:
 
     def finish(self, step: Step, reply: Reply) -> None:
         for readers, output in zip(step.readers, reply, strict=True):
-            for job, number in readers:
-                job.deliver(number, output)
+            _deliver(readers, output)
         if step.turn:
             step.turn.go_last()  # also behind those who came meanwhile
 
@@ -200,3 +202,11 @@ class Scheduler:
         """The jobs that have had a part of a step and wait for more, each with its next read's end."""
         queued = (item for queue in self._queues.values() for item in queue.items())
         return [(job, ends[0][0]) for job, ends in queued if job.computed]
+
+
+def _deliver(readers: list[Reader], output: Output) -> None:
+    """A few in each turn of the loop: thousands may share an output, and each then words its answer."""
+    for job, number in readers[:DELIVERED_AT_ONCE]:
+        job.deliver(number, output)
+    if rest := readers[DELIVERED_AT_ONCE:]:
+        asyncio.get_running_loop().call_soon(_deliver, rest, output)

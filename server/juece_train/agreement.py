@@ -1,6 +1,5 @@
 """Check that an export answers as its source does, each on the engine that will serve it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -11,18 +10,18 @@ from scipy.special import softmax
 
 from juece.errors import InternalError, InvalidArgumentError
 from juece.evaluation.records import Record, stratified_sample
-from juece.requests import GROUP_SIZE, Ask
-from juece_server.engines.interface import EngineOptions, Floats, Plan, Segment, load_engine
+from juece.requests import Ask
+from juece_server.engines.interface import Engine, EngineOptions, Floats, Plan, Segment, load_engine
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.extraction import UNIT
-from juece_server.model.letters import LetterFamily
-from juece_server.model.reads import Read
+from juece_server.model.families import family_of
+from juece_server.model.reads import Read, T, Task
 from juece_server.model.span_head import SpanHead
-from juece_train.base import letter_family
 from juece_train.corpus import Part
 from juece_train.run import Run
 
 RECORDS, MAX_TOKENS = 16, 512
+OPTIONS = 8  # too few for a tournament or a shortlist, where a near tie would change the course
 # The most that the answers may move on average. Rounding moves them by less, and a wrong tensor by more.
 DECISIONS, QUANTISED_DECISIONS, SPANS = 0.03, 0.06, 0.2
 
@@ -73,31 +72,43 @@ def _answers(
 ) -> tuple[list[Floats], list[Floats]]:
     """Each decision's probabilities, and each text's utilities over that of no entity."""
     checkpoint = open_checkpoint(model)
-    family, extraction = letter_family(checkpoint), checkpoint.decision.extraction
+    family, extraction = family_of(checkpoint), checkpoint.decision.extraction
     precision = "auto" if checkpoint.is_gguf else "float32"
     options = EngineOptions("auto", "cpu", precision, threads or torch.get_num_threads(), 64 << 20)
-    engine = load_engine(checkpoint, family.letters, options)
+    engine = load_engine(checkpoint, family.network, options)
     head = SpanHead(checkpoint.head_files, extraction) if checkpoint.head and extraction else None
     decisions, spans = [], []
-    for handle, (read, count) in enumerate(_reads(family, records)):
-        if read.length > MAX_TOKENS:
-            continue
-        tokens = tuple(chain.from_iterable(read.pieces))
-        outputs = engine.run(Plan([Segment(handle, None, 0, tokens, logits=bool(count), hidden=not count)]))()
-        if head and read.spans:
-            utilities = head.utilities(outputs.hidden[handle], read.spans)[2]
-            spans.append((utilities[:, 1:] - utilities[:, :1]).ravel())
-        else:
-            decisions.append(softmax(outputs.logits[handle][:count] / checkpoint.decision.temperature))
-    return decisions, spans
-
-
-def _reads(family: LetterFamily, records: list[Record]) -> Iterator[tuple[Read, int]]:
-    """Each read and its number of options. None is a tournament, where a near tie would change the course."""
     for record in records:
         with suppress(InvalidArgumentError):  # too long
             for ask in record.gold:
-                options = ask.options[: min(GROUP_SIZE, family.config.max_options)]
-                yield family.decision(record.state).read(ask.instructions, options, ""), len(options)
-            if family.extracts and record.types and record.text.strip():
-                yield family.extraction(record.types).read(UNIT.findall(record.text)), 0
+                few = ask._replace(options=ask.options[: min(OPTIONS, family.max_options)])
+                (logits,) = _finish(family.decision(record.state).logits(few, [few.options], True), engine)
+                decisions.append(softmax(np.array(logits) / checkpoint.decision.temperature))
+            if head and record.types and record.text.strip():
+                prompts = _finish(family.prepare_extraction(record.types, ""), engine)
+                read = prompts.read(UNIT.findall(record.text))
+                assert read.spans
+                utilities = head.utilities(_run(read, engine), read.spans)[2]
+                spans.append((utilities[:, 1:] - utilities[:, :1]).ravel())
+    return decisions, spans
+
+
+def _finish(task: Task[T], engine: Engine) -> T:
+    try:
+        reads = next(task)
+        while True:
+            reads = task.send([_run(read, engine).tolist() for read in reads])
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
+def _run(read: Read, engine: Engine) -> Floats:
+    """Its numbers, or for the span head its hidden states."""
+    if read.length > MAX_TOKENS:
+        raise InvalidArgumentError("too long for a quick check")
+    tokens, hidden = tuple(chain.from_iterable(read.pieces)), bool(read.spans)
+    outputs = engine.run(
+        Plan([Segment(0, None, 0, tokens, logits=not hidden, hidden=hidden, whole=read.whole)])
+    )()
+    return (outputs.hidden if hidden else outputs.logits)[0]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 import huggingface_hub as hub
 
@@ -9,7 +10,19 @@ from juece_server.engines.torch.shape import Shape, Unsupported, read_shape
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.families import family_of
+from juece_server.model.families.nli import Nli
+from juece_server.model.families.reread import Reread
 from juece_server.model.letters import LetterFamily
+
+Trainable: TypeAlias = LetterFamily | Reread
+
+
+def is_nli(checkpoint: Checkpoint) -> bool:
+    """If not, it must be a causal model of a supported shape."""
+    if Nli.recognises(checkpoint):
+        return True
+    supported_shape(checkpoint)
+    return False
 
 
 def supported_shape(checkpoint: Checkpoint) -> Shape:
@@ -19,7 +32,8 @@ def supported_shape(checkpoint: Checkpoint) -> Shape:
         return read_shape(checkpoint)
     except Unsupported as reason:
         raise LoadError(
-            f"{checkpoint.name} has {reason}; this needs a Qwen3.5, Qwen3, Qwen2, Llama or Mistral model"
+            f"{checkpoint.name} has {reason}; this needs a Qwen3.5, Qwen3, Qwen2, Llama or Mistral model, "
+            "or an NLI model"
         ) from None
 
 

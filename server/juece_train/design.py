@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from juece.errors import InvalidArgumentError
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import (
     QUESTION_FIRST,
@@ -13,9 +14,10 @@ from juece_server.model.config import (
     ExtractionConfig,
     HeadConfig,
 )
-from juece_server.model.letters import LetterFamily
+from juece_server.model.errors import LoadError
+from juece_server.model.families.reread import Reread
 from juece_server.model.reads import Tokens
-from juece_train.base import letter_family
+from juece_train.base import Trainable, is_nli, letter_family
 from juece_train.glossary import add_characters
 from juece_train.schedule import Schedule
 from juece_train.settings import Settings
@@ -24,7 +26,7 @@ PROMPTS = {"question-first": QUESTION_FIRST, "state-first": STATE_FIRST}
 
 
 class Design(NamedTuple):
-    family: LetterFamily
+    family: Trainable
     meanings: list[Tokens]  # of the new characters
     hints: bool  # whether the base has yet to learn this prompt
 
@@ -37,25 +39,37 @@ def design(
     extracts: bool,
     say: Callable[[str], None],
 ) -> Design:
-    characters, meanings = add_characters(base, settings.glossary)
+    nli = is_nli(base)
+    if nli and (settings.glossary or settings.prompt != "auto"):
+        raise InvalidArgumentError(
+            "`glossary` and `prompt` are for causal models, and the base is an NLI model"
+        )
+    if nli and "hidden_size" not in base.config:
+        raise LoadError(f"{base.name} is a {base.config.get('model_type')} model, which cannot be trained")
     extraction = None
     if extracts:
         width, own = settings.head_width, base.decision.extraction if base.head else None
         head = HeadConfig(hidden_size=base.config["hidden_size"], inner=width, out=width // 2)
-        extraction = ExtractionConfig(head=own.head if own else head, echo=settings.echo)
+        extraction = ExtractionConfig(head=own.head if own else head, echo=settings.echo and not nli)
     elif base.head:
         say("The records have no spans, so the model will lose the base's span head.")
 
+    common = DecisionConfig(
+        model_name=folder.resolve().name, max_length=settings.max_length, extraction=extraction
+    )
+
+    def made(**settings: object) -> Checkpoint:
+        return replace(base, decision=common.model_copy(update=settings), head=folder if extracts else None)
+
+    if nli:
+        # An NLI model's top layers serve only its verdict, and have forgotten what each token means.
+        layers = base.decision.vector_layers or max(1, 2 * base.config["num_hidden_layers"] // 3)
+        return Design(Reread(made(prompt_version=Reread.version, vector_layers=layers)), [], False)
+
+    characters, meanings = add_characters(base, settings.glossary)
     families = {}
     for name in PROMPTS if settings.prompt == "auto" else [settings.prompt]:
-        config = DecisionConfig(
-            model_name=folder.resolve().name,
-            prompt_version=PROMPTS[name],
-            max_length=settings.max_length,
-            extraction=extraction,
-            characters=characters,
-        )
-        families[name] = letter_family(replace(base, decision=config, head=folder if extracts else None))
+        families[name] = letter_family(made(prompt_version=PROMPTS[name], characters=characters))
     costs = {name: schedule.cost(family) for name, family in families.items()}
     chosen, *others = sorted(costs, key=costs.__getitem__)
     against = "".join(f", against {costs[name]:,.0f} for {name}" for name in others)

@@ -3,6 +3,7 @@
 import math
 import random
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ from juece.errors import InvalidArgumentError
 from juece.evaluation.records import Record
 from juece.requests import Ask, Described
 from juece_server.model.extraction import UNIT
+from juece_server.model.family import Extraction, Family
 from juece_server.model.letters import LetterFamily
 from juece_server.model.reads import Read, SpanLayout, Tokens
 from juece_server.model.wording import option_line
@@ -22,9 +24,10 @@ from juece_server.tasks.windows import windows
 SHARING = 3  # an order of the options is kept until its records have this many times its tokens
 HINTS = 0.8  # the share of choices with a hint, at the start; it falls to none
 
-_WORD = re.compile(r"[a-z]+|[^\W_]")
+WORD = re.compile(r"[a-z]+|[^\W_]")
 
 Placed: TypeAlias = tuple[int, Record]  # a record and its position in the run
+Labelled: TypeAlias = tuple[Placed, dict[str, float]]
 
 
 class Decision(NamedTuple):
@@ -56,23 +59,17 @@ class Bundle:
         return len(self.head) + self.tail_tokens
 
 
-class Bundler:
-    """`sizes` gives the least and the most options in a sampled group, at a position in the run.
+class Bundling(ABC):
+    """Sorts records by their questions and types, for a subclass to make bundles of."""
 
-    Records before the position `hinted` may get a hint.
-    """
-
-    def __init__(
-        self, family: LetterFamily, seed: str, sizes: Callable[[int], tuple[int, int]], hinted: int = 0
-    ) -> None:
-        self._family, self._random, self._sizes, self._hinted = family, random.Random(seed), sizes, hinted
-        self._open: dict[object, Bundle] = {}
+    def __init__(self, family: Family, seed: str) -> None:
+        self._family, self._random = family, random.Random(seed)
         self.bundles: list[Bundle] = []
         self.too_long: set[str] = set()  # the ids of records with a prompt that was skipped
         self.unreachable: set[str] = set()  # and of those with a span that the head cannot give
 
     def add(self, records: Iterable[Placed]) -> None:
-        questions: dict[Ask, list[tuple[Placed, dict[str, float]]]] = defaultdict(list)
+        questions: dict[Ask, list[Labelled]] = defaultdict(list)
         texts: dict[Described, list[Placed]] = defaultdict(list)
         for position, record in records:
             for ask, gold in record.gold.items():
@@ -85,7 +82,54 @@ class Bundler:
         for types, marked in texts.items():
             self._extractions(types, marked)
 
-    def _decisions(self, ask: Ask, labelled: list[tuple[Placed, dict[str, float]]]) -> None:
+    @abstractmethod
+    def _decisions(self, ask: Ask, labelled: list[Labelled]) -> None: ...
+
+    @abstractmethod
+    def _extractions(self, types: Described, marked: list[Placed]) -> None: ...
+
+    def _marked(self, record: Record, types: Described, prompts: Extraction) -> Iterator[tuple[Read, Marks]]:
+        """Each window of the record's text that is not blank."""
+        assert self._family.config.extraction
+        width, reached = self._family.config.extraction.head.max_span_units, set()
+        numbers = {name: number for number, (name, _) in enumerate(types)}
+        for start, end in windows(record.text, width):
+            units = UNIT.findall(record.text[start:end])
+            try:
+                read = prompts.read(units)
+            except InvalidArgumentError:
+                self.too_long.add(record.id)
+                return
+            assert read.spans
+            at = {offset: n for n, offset in enumerate(accumulate(map(len, units), initial=start))}
+            spans, blank = [], read.spans.blank
+            for span in record.spans:
+                first, last = at.get(span.start, -1), at.get(span.end, 0) - 1
+                if 0 <= first <= last < first + width and not (blank[first] or blank[last]):
+                    spans.append((first, last, numbers[span.label]))
+                    reached.add(span)
+            if not all(blank):
+                yield read, Marks(read.spans, (*spans,))
+        if len(reached) < len(record.spans):
+            self.unreachable.add(record.id)
+
+
+class Bundler(Bundling):
+    """`sizes` gives the least and the most options in a sampled group, at a position in the run.
+
+    Records before the position `hinted` may get a hint.
+    """
+
+    _family: LetterFamily
+
+    def __init__(
+        self, family: LetterFamily, seed: str, sizes: Callable[[int], tuple[int, int]], hinted: int = 0
+    ) -> None:
+        super().__init__(family, seed)
+        self._sizes, self._hinted = sizes, hinted
+        self._open: dict[object, Bundle] = {}
+
+    def _decisions(self, ask: Ask, labelled: list[Labelled]) -> None:
         shared = self._family.shares_questions
         groups: dict[str, Described] = {}
         for (position, record), gold in labelled:
@@ -133,43 +177,23 @@ class Bundler:
         count = min(math.ceil(len(options) / size), len(options) // 2)
         if count > 1 and self._random.random() < 0.5:  # like a tournament's final: options that are alike
             ranks: dict[str, float] = defaultdict(self._random.random)
-            options.sort(key=lambda pair: min(map(ranks.__getitem__, _WORD.findall(pair[0].lower()) or [""])))
+            options.sort(key=lambda pair: min(map(ranks.__getitem__, WORD.findall(pair[0].lower()) or [""])))
         for number in range(count):
             group = options[len(options) * number // count : len(options) * (number + 1) // count]
             yield tuple(self._random.sample(group, len(group)))
 
     def _extractions(self, types: Described, marked: list[Placed]) -> None:
-        assert self._family.config.extraction
-        width, credit = self._family.config.extraction.head.max_span_units, 0
+        credit = 0
         for position, record in marked:
-            reached = set()
             try:
                 if credit >= 0:
                     shuffled = tuple(self._random.sample(types, len(types)))
                     prompts, scope, credit = self._family.extraction(shuffled), object(), 0
-                    numbers = {name: number for number, (name, _) in enumerate(shuffled)}
-                for start, end in windows(record.text, width):
-                    units = UNIT.findall(record.text[start:end])
-                    read = prompts.read(units)
-                    assert read.spans
-                    at = {offset: n for n, offset in enumerate(accumulate(map(len, units), initial=start))}
-                    spans = []
-                    for span in record.spans:
-                        first, last = at.get(span.start, -1), at.get(span.end, 0) - 1
-                        if (
-                            0 <= first <= last < first + width
-                            and units[first].strip()
-                            and units[last].strip()
-                        ):
-                            spans.append((first, last, numbers[span.label]))
-                            reached.add(span)
-                    if not all(read.spans.blank):
-                        credit += self._place(scope, (position, record), read, Marks(read.spans, (*spans,)))
             except InvalidArgumentError:
                 self.too_long.add(record.id)
-            else:
-                if len(reached) < len(record.spans):
-                    self.unreachable.add(record.id)
+                continue
+            for read, marks in self._marked(record, shuffled, prompts):
+                credit += self._place(scope, (position, record), read, marks)
 
     def _place(self, scope: object, placed: Placed, read: Read, label: Decision | Marks) -> int:
         """Put a read in a bundle. Returns its tail's tokens, less what a new head has yet to earn."""

@@ -13,6 +13,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from juece.errors import InvalidArgumentError
 from juece.files import replacing, require_new
 from juece_server.engines.torch.adapter import Adapter, plain_name
 from juece_server.engines.torch.shape import Shape
@@ -21,7 +22,7 @@ from juece_server.model.errors import LoadError
 from juece_server.model.families import family_of
 from juece_server.model.span_head import load_head
 from juece_train.agreement import check_agreement
-from juece_train.base import base_of, licence_of, supported_shape
+from juece_train.base import base_of, is_nli, licence_of, supported_shape
 from juece_train.gguf_file import write_gguf
 from juece_train.run import Progress, Run
 
@@ -34,10 +35,12 @@ def export_model(
 ) -> None:
     require_new(output)
     source = open_checkpoint(model)
-    shape, quantised = supported_shape(source), form == "gguf-q8_0"
+    shape, quantised = None if is_nli(source) else supported_shape(source), form == "gguf-q8_0"
+    if form != "safetensors" and not shape:
+        raise InvalidArgumentError(f"{source.name} is an encoder, which is exported only as safetensors")
     if form != "safetensors" and not find_spec("llama_cpp"):
         raise LoadError("a GGUF file is checked with llama.cpp; install Juece with its 'gguf' extra too")
-    if source.decision.characters:
+    if shape and source.decision.characters:
         shape = replace(shape, vocabulary=source.decision.characters.end)
     licence, terms = licence_of(source)
     with replacing(output, folder=True) as draft:
@@ -49,7 +52,9 @@ def export_model(
         if source.head and source.decision.extraction:
             tensors = load_head(source.head_files, source.decision.extraction.head)
             head = {f"span_head.{name}": torch.from_numpy(tensor) for name, tensor in tensors.items()}
-        if form == "safetensors":
+        if not shape:
+            save_file(dict(_merged_encoder(source)), draft / "model.safetensors", {"format": "pt"})
+        elif form == "safetensors":
             prefix = "model.language_model." if source.config["model_type"] == "qwen3_5_text" else "model."
             weights = {
                 name if name.startswith("lm_head.") else prefix + name: tensor.bfloat16().contiguous()
@@ -57,11 +62,12 @@ def export_model(
             }
             save_file(weights | head, draft / "model.safetensors", {"format": "pt"})
             del weights
+            head = {}
         else:
             path = draft / f"{output.name}-{'Q8_0' if quantised else 'BF16'}.gguf"
             write_gguf(path, source, shape, _merged(source), quantised)
-            if head:
-                save_file(head, draft / HEAD_FILE)
+        if head:
+            save_file(head, draft / HEAD_FILE)
         verdict = check_agreement(model, draft, Run.around(source.adapter), quantised, threads)
         (draft / "README.md").write_text(_card(source, output.name, licence, terms, verdict), "utf-8")
     say(verdict)
@@ -76,23 +82,35 @@ def export_model(
 def _merged(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
     """The text model's tensors, by their plain names."""
     adapter = Adapter(source.adapter)
-    for path in source.weights:
-        with safe_open(path, "pt") as file:
-            for saved in file.offset_keys():
-                if (name := plain_name(saved)).startswith(_TEXT_MODEL) and "rotary_emb" not in name:
-                    tensor = file.get_tensor(saved)
-                    if name.endswith(".weight"):
-                        tensor = adapter.merge(name, tensor)
-                    # The output layer must be as tall as the embedding, though only its letters are read.
-                    tall = name.startswith(("embed_tokens.", "lm_head."))
-                    yield name, adapter.extend(tensor) if tall else tensor
+    for saved, tensor in _stored(source):
+        if (name := plain_name(saved)).startswith(_TEXT_MODEL) and "rotary_emb" not in name:
+            if name.endswith(".weight"):
+                tensor = adapter.merge(name, tensor)
+            # The output layer must be as tall as the embedding, though only its letters are read.
+            tall = name.startswith(("embed_tokens.", "lm_head."))
+            yield name, adapter.extend(tensor) if tall else tensor
     adapter.check_used()
 
 
-def _write_configs(source: Checkpoint, shape: Shape, folder: Path, name: str) -> None:
-    config = {key: value for key, value in source.config.items() if key != "torch_dtype"}
-    config |= {"dtype": "bfloat16", "tie_word_embeddings": shape.tied, "vocab_size": shape.vocabulary}
-    config[NEEDS_SETTINGS] = True
+def _merged_encoder(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
+    """Its tensors keep their names and types."""
+    adapter = Adapter(source.adapter)
+    for name, tensor in _stored(source):
+        yield name, adapter.merge(name, tensor).to(tensor.dtype) if name.endswith(".weight") else tensor
+    adapter.check_used()
+
+
+def _stored(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
+    for path in source.weights:
+        with safe_open(path, "pt") as file:
+            yield from ((name, file.get_tensor(name)) for name in file.offset_keys())
+
+
+def _write_configs(source: Checkpoint, shape: Shape | None, folder: Path, name: str) -> None:
+    config = source.config | {NEEDS_SETTINGS: True}
+    if shape:
+        config.pop("torch_dtype", None)
+        config |= {"dtype": "bfloat16", "tie_word_embeddings": shape.tied, "vocab_size": shape.vocabulary}
     if "text_config" in read_json(source.folder / "config.json"):
         config["architectures"] = ["Qwen3_5ForCausalLM"]
     (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -1,7 +1,7 @@
 """Which records each step sees. It depends on the settings alone, and not on the number of processes."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from juece.requests import GROUP_SIZE
 from juece_server.model.letters import LetterFamily
+from juece_train.base import Trainable
 from juece_train.corpus import Corpus, Numbers, Part
-from juece_train.examples import Bundle, Bundler
+from juece_train.encoder.examples import EncoderBundler
+from juece_train.examples import Bundle, Bundler, Bundling
 from juece_train.settings import Settings
 
 WINDOW = 16384  # records in memory at once
@@ -35,7 +37,7 @@ class Schedule:
         self.too_long: set[str] = set()
         self.unreachable: set[str] = set()
 
-    def steps(self, family: LetterFamily, hints: bool, resume: tuple[int, int] = (0, 0)) -> Iterator[Step]:
+    def steps(self, family: Trainable, hints: bool, resume: tuple[int, int] = (0, 0)) -> Iterator[Step]:
         total, most = len(self.order), family.config.max_options
         hinted, ramp = min(HINTED, total // 4) * hints, min(RAMP, total / 2)
         tokens = self._settings.batch_tokens or int(np.clip(self.cost(family) * total / STEPS, 256, 1 << 17))
@@ -47,7 +49,7 @@ class Schedule:
         for window in range(resume[0], -(-total // WINDOW)):
             start, end = window * WINDOW, min((window + 1) * WINDOW, total)
             seed = f"{self._settings.seed}:{window}"
-            bundler = Bundler(family, seed, sizes, hinted)
+            bundler = _bundler(family, seed, sizes, hinted)
             bundler.add(enumerate(self._corpus.read(self.order[start:end]), start))
             steps = _cut(self._noted(bundler), tokens, random.Random(seed))
             marks = np.linspace(start, end, len(steps) + 1) / total
@@ -56,21 +58,21 @@ class Schedule:
                     steps[number], float(marks[number]), float(marks[number + 1]), (window, number + 1)
                 )
 
-    def validation(self, family: LetterFamily) -> list[Bundle]:
+    def validation(self, family: Trainable) -> list[Bundle]:
         size = min(GROUP_SIZE, family.config.max_options)
-        bundler = Bundler(family, "validation", lambda _: (size, size))
+        bundler = _bundler(family, "validation", lambda _: (size, size))
         bundler.add(enumerate(self._corpus.read(self._corpus.numbers(Part.SELECTION))))
         return self._noted(bundler)
 
-    def _cost(self, family: LetterFamily) -> float:
+    def _cost(self, family: Trainable) -> float:
         """The tokens that a record takes under this family's prompt, on a sample."""
         sample, most = self.order[:2048], family.config.max_options
-        bundler = Bundler(family, "cost", lambda _: (most // 2, most))
+        bundler = _bundler(family, "cost", lambda _: (most // 2, most))
         bundler.add(enumerate(self._corpus.read(sample)))
         skipped = len(bundler.too_long) * family.max_length
         return (sum(bundle.tokens for bundle in bundler.bundles) + skipped) / len(sample)
 
-    def _noted(self, bundler: Bundler) -> list[Bundle]:
+    def _noted(self, bundler: Bundling) -> list[Bundle]:
         self.too_long |= bundler.too_long
         self.unreachable |= bundler.unreachable
         return bundler.bundles
@@ -90,6 +92,14 @@ def share(bundles: Sequence[Bundle], process: int, processes: int, limit: int) -
             size += bundle.tokens
     if current:
         yield current
+
+
+def _bundler(
+    family: Trainable, seed: str, sizes: Callable[[int], tuple[int, int]], hinted: int = 0
+) -> Bundling:
+    if isinstance(family, LetterFamily):
+        return Bundler(family, seed, sizes, hinted)
+    return EncoderBundler(family, seed)
 
 
 def _mix(corpus: Corpus, settings: Settings) -> Numbers:

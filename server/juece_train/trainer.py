@@ -20,12 +20,15 @@ from juece.files import replacing
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint
-from juece_train.base import supported_shape
+from juece_server.model.letters import LetterFamily
+from juece_train.adapted import Adapted, Readout
+from juece_train.base import is_nli
 from juece_train.corpus import Part
 from juece_train.design import design
+from juece_train.encoder.network import EncoderNetwork
 from juece_train.examples import Bundle
 from juece_train.losses import span_loss
-from juece_train.network import Network, Readout
+from juece_train.network import Network
 from juece_train.run import Progress, Run
 from juece_train.schedule import Schedule, Step, share
 from juece_train.settings import Resources, Settings
@@ -45,8 +48,12 @@ def train_model(
     accelerator, run = _accelerate(resources), Run(folder)
     with accelerator.local_main_process_first():
         base = open_checkpoint(settings.base, revision=settings.revision)
-    supported_shape(base)
+    if is_nli(base) and resources.recompute:
+        raise InvalidArgumentError("`recompute` is for causal models; lower `pass_tokens` to save memory")
+    exactness = torch.get_float32_matmul_precision()
     try:
+        if resources.precision == "int8":  # then the small products need no more than bfloat16
+            torch.set_float32_matmul_precision("medium")
         with memory_errors(), run.locked() if accelerator.is_main_process else nullcontext():
             if accelerator.is_main_process:
                 run.begin(settings, base.digest(), records, resume)
@@ -54,6 +61,8 @@ def train_model(
             Trainer(run, base, settings, resources, accelerator, say).train()
     except MemoryError:
         raise MemoryError("go on with `resume`, and `recompute` or a lower `pass_tokens`") from None
+    finally:
+        torch.set_float32_matmul_precision(exactness)
 
 
 class Trainer:
@@ -82,15 +91,9 @@ class Trainer:
 
         torch.manual_seed(settings.seed)
         precision = choose_precision(resources.precision, accelerator.device)
-        dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
-        config, letters = self._family.config, self._family.letters
-        self._network = Network(
-            base, config, letters, self._design.meanings, settings.rank, accelerator.device, dtype
-        )
+        self._network = self._build(base, precision)
         if precision == "int8":
             self._network.quantise()
-        if resources.recompute:
-            self._network.recompute_activations()
         self._weights = self._network.trained()
         rate = settings.learning_rate or min(1e-3, 0.6 / base.config["hidden_size"])
         groups = [
@@ -139,6 +142,16 @@ class Trainer:
             self._save("last")
         self._conclude()
         self._accelerator.end_training()
+
+    def _build(self, base: Checkpoint, precision: str) -> Adapted:
+        family, rank, device = self._family, self._settings.rank, self._accelerator.device
+        if not isinstance(family, LetterFamily):
+            return EncoderNetwork(base, family, rank, device)
+        dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        network = Network(base, family.config, family.letters, self._design.meanings, rank, device, dtype)
+        if self._resources.recompute:
+            network.recompute_activations()
+        return network
 
     def _update(self, step: Step) -> float:
         """Processes add up their gradients, so any number of them makes the same update."""

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from juece_server.model.config import ExtractionConfig
 from juece_server.model.span_head import decode
+from juece_train.adapted import Readout
 from juece_train.losses import span_loss
-from juece_train.network import Readout
 from juece_train.run import Validation
 
 SHIFTS = (-1.0, -0.5, -1.5, 0.0, -2.0, -2.5)  # margins over "no entity" to try; the first wins a tie

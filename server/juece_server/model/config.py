@@ -43,6 +43,7 @@ class DecisionConfig(BaseModel, frozen=True):
     max_options: Annotated[int, Field(ge=4, le=26)] = 26
     extraction: ExtractionConfig | None = None
     characters: Characters | None = None
+    vector_layers: PositiveInt | None = None  # of an encoder, after which texts are matched and spans found
 
     def digested(self) -> bytes:
         """What goes into the fingerprint, which users store: so this form can never change.

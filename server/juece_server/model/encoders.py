@@ -9,9 +9,9 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from juece.requests import MAX_OPTIONS, Ask
+from juece.requests import MAX_OPTIONS
 from juece_server.model.checkpoint import Checkpoint, read_optional
-from juece_server.model.family import Decision, Family
+from juece_server.model.family import Family, Rounds
 from juece_server.model.limits import too_long
 from juece_server.model.reads import Read, Task, Tokens, Whole
 from juece_server.model.tokenizer import PairTokenizer
@@ -77,12 +77,12 @@ class Vectors:
         self._kept: LRUCache[object, tuple[Floats, int]] = LRUCache(VECTOR_BYTES, lambda entry: entry[1])
 
     def of(
-        self, texts: Sequence[str], read: Callable[[str], Read], decision: Decision, ask: Ask, scope: str
+        self, texts: Sequence[str], read: Callable[[str], Read], rounds: Rounds, field: str, scope: str
     ) -> Task[Floats]:
         """[texts, size]. It takes a round only if some are new. `read` must be the same for the same text."""
         known = {text: self.get((scope, text)) for text in texts}
         new = [text for text, vector in known.items() if vector is None]
-        for text, output in zip(new, (yield from decision.run(ask, map(read, new))), strict=True):
+        for text, output in zip(new, (yield from rounds.round(field, map(read, new))), strict=True):
             known[text] = self.put((scope, text), self._finish(output), [text])
         return np.array([known[text] for text in texts])
 

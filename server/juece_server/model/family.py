@@ -15,25 +15,17 @@ from juece_server.model.reads import Network, Read, Task, Tokens
 from juece_server.model.tokenizer import LONG_TEXT, Tokenizer
 
 
-class Decision(ABC):
-    """The questions of one request on its state."""
+class Rounds:
+    """Counts the tokens of a request's reads, and checks their outputs."""
 
     _tokens = 0
-
-    @abstractmethod
-    def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
-        """A logit for each option of each group. The groups recur if they are the same whatever the state."""
-
-    def windows(self, ask: Ask) -> int:
-        """In how many parts the state is read, or 0 if it is read whole."""
-        return 0
 
     def own_tokens(self, read: Read) -> int:
         """Those that the state's other reads do not share, but for a few."""
         return read.length
 
-    def run(self, ask: Ask, reads: Iterable[Read]) -> Task[list[Any]]:
-        """One round. Make the reads lazily, so that too many are refused early."""
+    def round(self, field: str, reads: Iterable[Read]) -> Task[list[Any]]:
+        """Make the reads lazily, so that too many are refused early."""
         listed = []
         for read in reads:
             listed.append(read)
@@ -43,8 +35,23 @@ class Decision(ABC):
         if listed:
             self._tokens = 0  # later rounds are smaller, and must not fail what has been computed
         if None in outputs:
-            raise InternalError(f"{place(ask)}: the model gave a value that is not finite")
+            raise InternalError(f"{field}: the model gave a value that is not finite")
         return outputs
+
+
+class Decision(Rounds, ABC):
+    """The questions of one request on its state."""
+
+    @abstractmethod
+    def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
+        """A logit for each option of each group. The groups recur if they are the same whatever the state."""
+
+    def windows(self, ask: Ask) -> int:
+        """In how many parts the state is read, or 0 if it is read whole."""
+        return 0
+
+    def run(self, ask: Ask, reads: Iterable[Read]) -> Task[list[Any]]:
+        return self.round(place(ask), reads)
 
 
 class Extraction(Protocol):
@@ -79,6 +86,11 @@ class Family(ABC):
 
     def extraction(self, types: Described) -> Extraction:
         raise FailedPreconditionError("this kind of model cannot extract")
+
+    def prepare_extraction(self, types: Described, scope: str) -> Task[Extraction]:
+        """For a family that must read the types before any text."""
+        yield from ()
+        return self.extraction(types)
 
     def utterance(self, query: str) -> str:
         """The state from which an intent is picked."""

@@ -34,6 +34,9 @@ class SpanLayout(NamedTuple):
     bounds: tuple[int, ...]  # where each unit of the text starts, then where the last one ends
     blank: tuple[bool, ...]  # which units are whitespace; only such a unit may have no tokens
     following: tuple[int, ...]  # for each unit, the token that shows what comes after it
+    types: bytes = (
+        b""  # if they were read apart: their unit vectors in float32, which count as the first tokens
+    )
 
     @property
     def work(self) -> int:

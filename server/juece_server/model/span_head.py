@@ -36,6 +36,11 @@ class SpanHead:
 
     def utilities(self, hidden: Floats, layout: SpanLayout) -> tuple[Indices, Indices, Floats]:
         """Each candidate's first and last unit, and its utility for no entity and then for each type."""
+        if layout.types:  # at the length of a hidden state
+            size = hidden.shape[1]
+            hidden = np.vstack(
+                [np.frombuffer(layout.types, np.float32).reshape(-1, size) * size**0.5, hidden]
+            )
         bounds, solid = np.array(layout.bounds), ~np.array(layout.blank)
         count, starts, ends = len(solid), bounds[:-1], bounds[1:] - 1
         by_first = hidden[starts] @ self._first

@@ -24,7 +24,7 @@ def decide(request: DecideRequest, family: Family, scope: str = "") -> Task[Deci
     if request.types:
         check_extraction(request.types, family)
         text = request.state if request.text is None else request.text
-        tasks.append(find(family, text, request.types, request.threshold))
+        tasks.append(find(family, text, request.types, request.threshold, scope))
     asker = Asker(family, request.state, scope)
     results: list[Any] = yield from together(
         [answer(asker, ask, request.orders) for ask in request.questions] + tasks

@@ -17,7 +17,7 @@ from juece_server.tasks.windows import windows
 def extract(request: ExtractRequest, family: Family, scope: str = "") -> Task[ExtractResult]:
     check_range("threshold", request.threshold, 0, 1)
     check_extraction(request.types, family)
-    found = yield from find(family, request.text, request.types, request.threshold)
+    found = yield from find(family, request.text, request.types, request.threshold, scope)
     return ExtractResult(by_start(found))
 
 
@@ -35,11 +35,11 @@ def require_head(family: Family) -> None:
 
 
 def find(
-    family: Family, text: str, types: Described, threshold: float, labels: tuple[str, ...] = ()
+    family: Family, text: str, types: Described, threshold: float, scope: str, labels: tuple[str, ...] = ()
 ) -> Task[tuple[Entity, ...]]:
     """The entities, highest score first, labelled with their types' names unless `labels` gives others."""
     assert family.config.extraction
-    prompts = family.extraction(types)
+    prompts = yield from family.prepare_extraction(types, scope)
     if not text:
         return ()
     cuts, reads, offsets, total = [], [], [], 0

@@ -29,7 +29,7 @@ def fill_slots(request: FillSlotsRequest, family: Family, scope: str = "") -> Ta
     ).probabilities
     best = max(request.intents, key=lambda intent: (probabilities[intent.name], intent.name))
     found = (
-        (yield from find(family, request.query, best.types, request.threshold, best.keys))
+        (yield from find(family, request.query, best.types, request.threshold, scope, best.keys))
         if best.keys
         else ()
     )

@@ -6,10 +6,18 @@ from juece_server.model.families.chat import Chat
 from juece_server.model.families.embedding import Embedding
 from juece_server.model.families.nli import Nli
 from juece_server.model.families.question_first import QuestionFirst
+from juece_server.model.families.reread import Reread
 from juece_server.model.families.state_first import StateFirst
 from juece_server.model.family import Family
 
-FAMILIES = (Embedding, Nli, QuestionFirst, StateFirst, Chat)  # the first to recognise a folder gets it
+FAMILIES = (
+    Embedding,
+    Nli,
+    Reread,
+    QuestionFirst,
+    StateFirst,
+    Chat,
+)  # the first to recognise a folder gets it
 
 
 def family_of(checkpoint: Checkpoint) -> Family:

@@ -150,7 +150,7 @@ class _Decision(Decision):
         texts = [option_text(ask, key, about) for key, about in ask.options]
         asked = [f"{ask.instructions} {text}" for text in texts] if ask.instructions else texts
         read = partial(self._family.option_read, place(ask))
-        found = yield from vectors.of(texts + asked, read, self, ask, self._scope)
+        found = yield from vectors.of(texts + asked, read, self, place(ask), self._scope)
         return vectors.put(question, unit_length(found[: len(texts)] + found[len(texts) :]), asked)
 
 

@@ -49,6 +49,10 @@ class Nli(EncoderFamily):
     def decision(self, state: str, scope: str = "") -> Decision:
         return NliDecision(self, state)
 
+    def hypotheses(self, ask: Ask) -> dict[str, str]:
+        """By the options' keys."""
+        return _hypotheses(ask, self.neutral is None)
+
 
 class _Question(NamedTuple):
     hypotheses: dict[str, Tokens]  # by the options' keys
@@ -88,7 +92,7 @@ class NliDecision(Decision):
     def _question(self, ask: Ask) -> _Question:
         if ask.name not in self._questions:
             family, field = self._family, f"{place(ask)}: the instructions with an option"
-            texts = _hypotheses(ask, family.neutral is None)
+            texts = family.hypotheses(ask)
             hypotheses = {key: family.encode(text, field, family.positions) for key, text in texts.items()}
             longest = max(map(len, hypotheses.values()))
             room = family.positions - family.pair((), ()).length

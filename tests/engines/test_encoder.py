@@ -13,7 +13,7 @@ from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.reads import Encoder, Whole
 from tests.families import tiny
 
-UNPACKED = ("deberta-convolved", "distilbert", "mpnet")
+UNPACKED = ("deberta-convolved", "distilbert")
 
 
 class Subject:

@@ -1,4 +1,4 @@
-"""The residual connection and the RMS norm."""
+"""The residual connection and the norms."""
 
 import numpy as np
 
@@ -8,11 +8,13 @@ from juece_server.engines.torch.cpu.simd import (
     Pointer,
     at,
     entry,
+    fill,
     floats,
     inline,
     inner,
     load,
     store,
+    total,
     worker,
 )
 from juece_server.engines.torch.cpu.threads import fork
@@ -43,6 +45,43 @@ def _add_norm(
             for i in range(0, len(weight), LANES):
                 store(x + i, load(x + i, LANES) + load(change + i, LANES))
         rms_norm(at(out, row), x, at(weight), len(weight), epsilon)
+
+
+@entry
+def add_layer_norm(threads: int, *arguments: object) -> None:
+    fork(_add_layer_norm, threads, arguments)
+
+
+@worker
+def _add_layer_norm(
+    thread: int,
+    threads: int,
+    stream: int,
+    stream_stride: int,
+    update: int,
+    stride: int,
+    weight: Array,
+    bias: Array,
+    epsilon: float,
+    out: Array,
+) -> None:
+    size = len(weight)
+    for row in range(len(out) * thread // threads, len(out) * (thread + 1) // threads):
+        x, change, y = floats(stream) + row * stream_stride, floats(update) + row * stride, at(out, row)
+        sums = squares = fill(0.0, LANES)
+        for i in range(0, size, LANES):
+            store(y + i, load(x + i, LANES) + load(change + i, LANES))
+            sums = sums + load(y + i, LANES)
+        mean = total(sums) / size
+        for i in range(0, size, LANES):
+            centred = load(y + i, LANES) - mean
+            squares = squares + centred * centred
+        scale = 1 / np.sqrt(total(squares) / size + epsilon)
+        for i in range(0, size, LANES):
+            store(
+                y + i,
+                (load(y + i, LANES) - mean) * scale * load(at(weight, i), LANES) + load(at(bias, i), LANES),
+            )
 
 
 @inline

@@ -62,6 +62,7 @@ def _attend(
     ahead: int,
     distance_keys: Array,
     distance_queries: Array,
+    biases: Array,
     out: Array,
     counter: Array,
     paired: bool,
@@ -70,7 +71,8 @@ def _attend(
     """`sources` has the queries', keys' and values' address, and their strides for a row and for a head.
 
     A query sees `back` keys before its own and `ahead` after it. Unless they are empty, DeBERTa's tables are
-    [heads, distances, words] and [heads, words, distances], with the distance 0 in the middle.
+    [heads, distances, words] and [heads, words, distances], and MPNet's biases [heads, distances]. The
+    distance 0 is in the middle.
 
     If `paired`, the products take words of two bfloat16, and `scratch` has the type uint32 to say so.
     """
@@ -120,10 +122,13 @@ def _attend(
                     rows = at(distance_keys, head, middle + first - high + 1 + far)
                     store(by_distance + far * WIDE, _tile(rows, words, 1, lanes, WIDE, words))
                 _add_diagonals(scores, by_distance, high - low, count)
+            for j in range(high - low if biases.size else 0):
+                bias = load(at(biases, head, biases.shape[1] // 2 + first - low - j), WIDE)
+                store(scores + j * WIDE, load(scores + j * WIDE, WIDE) + bias)
             if min(back, ahead) < length:
                 _mask(scores, positions, first - low, high - low, back, ahead)
 
-            weight = _exponentiate(scores, high - low, np.float32(scale), paired)
+            weight = _exponentiate(scores, high - low, scale, paired)
             shares, steps = typed_as(scores, scratch), (high - low + 1) // 2 if paired else high - low
             for i in range(0, size, ROWS):
                 columns = typed_as(values + ((low // 2 if paired else low) * size + i), scratch)

@@ -1,6 +1,7 @@
 """Memory that the CPU kernels reuse from pass to pass, since fresh pages cost more than most kernels."""
 
 import math
+import threading
 from functools import cache
 from typing import Any
 
@@ -13,7 +14,9 @@ from juece_server.engines.torch.cpu.simd import WIDE, Array
 from juece_server.engines.torch.memory import zeros
 
 
-class Workspace:
+class Workspace(threading.local):
+    """Each thread that runs passes has buffers of its own."""
+
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._buffers: dict[str, NDArray[np.uint8]] = {}

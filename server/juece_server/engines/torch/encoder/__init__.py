@@ -1,7 +1,8 @@
 """The engine for encoders: transformers' own model, without padding, and on the CPU with our kernels."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from functools import partial
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import torch
 import transformers
 from torch import Tensor
 
-from juece_server.engines.interface import Capacity, Outputs, Plan, Segment
+from juece_server.engines.interface import Capacity, Floats, Outputs, Plan, Segment
 from juece_server.engines.torch.encoder.architectures import PACKED, ByLength
-from juece_server.engines.torch.encoder.packing import Distances, Pack
+from juece_server.engines.torch.encoder.packing import Pack
+from juece_server.engines.torch.encoder.spread import Spread
 from juece_server.engines.torch.memory import memory_errors, release_heap
 from juece_server.engines.torch.pretrained import adapt, load_pretrained, stored_dtype
 from juece_server.model.checkpoint import Checkpoint
@@ -20,11 +22,11 @@ from juece_server.model.reads import Encoder, Whole
 
 # How far a sample's hidden states may be from stock transformers', as a share of their length.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.2, "int8": 0.5}
-_POOLS: dict[str, Callable[[Tensor], Tensor]] = {
-    "mean": lambda states: states.mean(0),
-    "max": lambda states: states.amax(0),
-    "first": lambda states: states[0],
-    "last": lambda states: states[-1],
+_POOLS: dict[str, Callable[[Floats], Floats]] = {
+    "mean": lambda states: states.sum(0) / len(states),
+    "max": lambda states: states.max(0),
+    "first": lambda states: states[0].copy(),
+    "last": lambda states: states[-1].copy(),
 }
 
 
@@ -44,51 +46,65 @@ class EncoderEngine:
         self.notes: Sequence[str] = ()
         self._new_pack: Callable[[Sequence[Segment], torch.device], Pack] = Pack
         model = _load(checkpoint, encoder, device)
-        step = 512 if device.type == "cpu" else 8192
-        self.capacity = Capacity(0, 0, step_tokens=step, step_segments=step // 4)
+        self._spread: Spread | None = None
+        weights = sum(
+            parameter.numel() for name, parameter in model.named_parameters() if "embed" not in name
+        )
+        # A step of a small model is over so soon that the gap before the next would count.
+        step = 8192 if device.type == "cuda" else 2048 if weights < 30e6 else 1024 if weights < 150e6 else 512
+        self.capacity = Capacity(0, 0, step_tokens=step, step_segments=step // 8)
         with torch.inference_mode():
             expected = stock_states(model)
             known = packed(model, expected)
+            if not known and model.config.model_type in PACKED:  # the attempt has changed it
+                model = _load(checkpoint, encoder, device)
             self._network = known or ByLength(model)
             if not known:
-                if model.config.model_type in PACKED:  # the attempt has changed it
-                    self._network = ByLength(model := _load(checkpoint, encoder, device))
                 self.notes = [
                     f"This kind of {model.config.model_type} model batches only texts of one length."
                 ]
             if threads:
-                from juece_server.engines.torch.encoder.tuned import Tuned  # a GPU has no use for numba
+                from juece_server.engines.torch.encoder.fused import fuse  # a GPU has no use for numba
+                from juece_server.engines.torch.encoder.tuned import Tuned
 
                 tuned = Tuned(precision, threads)
-                tuned.install(model, bool(known))
-                self._new_pack = tuned.pack
+                self._network, self._new_pack = fuse(self._network, tuned), tuned.pack
+                self._spread = Spread(threads, tuned.space) if threads > 1 else None
             elif precision == "bfloat16":
-                _to_bfloat16(model)
+                for parameter in model.parameters():  # not the buffers: rotary frequencies need their digits
+                    parameter.data = parameter.data.bfloat16()
             # In int8, a layer quantises itself to suit these first inputs.
-            if (error := _error(self._states(sample(model)), expected)) > _TOLERANCES[precision]:
+            found = self._network.states(self._new_pack(sample(model), device)).float()
+            if (error := _error(found, expected)) > _TOLERANCES[precision]:
                 raise LoadError(f"in {precision}, {checkpoint.name} is {error:.0%} off transformers' results")
         release_heap()
 
     def run(self, plan: Plan) -> Callable[[], Outputs]:
         outputs = Outputs({}, {})
-        ordered = sorted(plan.segments, key=lambda segment: (_pass(segment), len(segment.tokens)))
-        with memory_errors(), torch.inference_mode():
-            for (classified, layers), group in groupby(ordered, _pass):
-                pack = self._new_pack(segments := list(group), self._device)
-                if classified:
-                    logits = self._network.logits(pack).float().cpu().numpy()
-                    outputs.logits.update(zip((one.handle for one in segments), logits, strict=True))
-                    continue
-                states = self._network.states(pack, layers or None).to("cpu", torch.float32)
-                for segment, rows in zip(segments, states.split(pack.lengths.tolist()), strict=True):
-                    if segment.hidden:
-                        outputs.hidden[segment.handle] = rows.numpy().copy()
-                    elif whole := segment.whole:
-                        outputs.logits[segment.handle] = _POOLS[whole.take](rows[whole.skip :]).numpy()
+        ordered = sorted(plan.segments, key=lambda segment: (_pass(segment), -len(segment.tokens)))
+        groups, compute = (
+            [list(group) for _, group in groupby(ordered, _pass)],
+            partial(self._compute, outputs),
+        )
+        with memory_errors():
+            if not (self._spread and self._spread.run(groups, compute)):
+                for group in groups:
+                    compute(group)
         return lambda: outputs
 
-    def _states(self, segments: Sequence[Segment]) -> Tensor:
-        return self._network.states(self._new_pack(segments, self._device)).float()
+    @torch.inference_mode()
+    def _compute(self, outputs: Outputs, segments: Sequence[Segment]) -> None:
+        pack, (classified, layers) = self._new_pack(segments, self._device), _pass(segments[0])
+        if classified:
+            logits = self._network.logits(pack).float().cpu().numpy()
+            outputs.logits.update(zip((one.handle for one in segments), logits, strict=True))
+            return
+        states = self._network.states(pack, layers or None).to("cpu", torch.float32).numpy()
+        for segment, (start, end) in zip(segments, pairwise(pack.starts.tolist()), strict=True):
+            if segment.hidden:
+                outputs.hidden[segment.handle] = states[start:end].copy()
+            elif whole := segment.whole:
+                outputs.logits[segment.handle] = _POOLS[whole.take](states[start + whole.skip : end])
 
 
 def stock_states(model: Any) -> Tensor:
@@ -129,14 +145,6 @@ def _load(checkpoint: Checkpoint, encoder: Encoder, device: torch.device) -> Any
     embedding.register_forward_hook(lambda _, __, rows: rows.to(norm.dtype))
     adapt(model, checkpoint)
     return model
-
-
-def _to_bfloat16(model: Any) -> None:
-    for parameter in model.parameters():  # not the buffers, whose rotary frequencies need their digits
-        parameter.data = parameter.data.bfloat16()
-    for module in model.modules():
-        if isinstance(by := getattr(module, "distances", None), Distances):
-            by.keys, by.queries = by.keys.bfloat16(), by.queries.bfloat16()
 
 
 def sample(model: Any) -> list[Segment]:

@@ -1,11 +1,14 @@
 """Running transformers' own layers on a pack. Each architecture finds its positions and classifier."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor, nn
+from transformers import BertConfig
+from transformers.models.bert.modeling_bert import BertAttention
 
 from juece_server.engines.torch.encoder.packing import Distances, Pack, Reach
 
@@ -59,7 +62,7 @@ class Packed(ByLength):
 
 class Bert(Packed):
     def states(self, pack: Pack, layers: int | None = None) -> Tensor:
-        x = self._embed(pack)
+        x = self.embed(pack)
         for layer in self.base.encoder.layer[:layers]:
             x = self._layer(layer, x, pack)
         return x[0]
@@ -68,12 +71,15 @@ class Bert(Packed):
         # After the last attention, only each sequence's first row counts.
         output = self.base.encoder.layer[-1].attention.output
         with output.register_forward_pre_hook(lambda _, inputs: tuple(x[:, pack.firsts] for x in inputs)):
-            firsts = self.states(pack)[:, None]
+            return self.classify(self.states(pack))
+
+    def classify(self, firsts: Tensor) -> Tensor:
+        firsts = firsts[:, None]
         pooler = getattr(self.model, "pooler", None) or getattr(self.base, "pooler", None)
         logits: Tensor = self.model.classifier(pooler(firsts) if pooler else firsts)
         return logits
 
-    def _embed(self, pack: Pack) -> Tensor:
+    def embed(self, pack: Pack) -> Tensor:
         embeddings = self.base.embeddings
         first = getattr(embeddings, "padding_idx", -1) + 1  # RoBERTa counts on from its padding token
         types = pack.types * self._typed
@@ -85,50 +91,75 @@ class Bert(Packed):
 
 
 class Deberta(Bert):
+    """transformers projects the positions for every batch. Here that is done once."""
+
     def __init__(self, model: Any) -> None:
         ByLength.__init__(self, model)  # transformers cannot swap its attention, so we do
         encoder, longest = self.base.encoder, model.config.max_position_embeddings
         embeddings = encoder.get_rel_embedding()
-        buckets = encoder.get_rel_pos(torch.empty(longest, 0, device=embeddings.device))[0]
-        buckets = torch.cat([buckets[0, 1:].flip(0), buckets[:, 0]]) + len(embeddings) // 2
+        buckets = _by_distance(encoder.get_rel_pos(torch.empty(longest, 0, device=embeddings.device))[0])
+        buckets = (buckets + len(embeddings) // 2).clamp(0, len(embeddings) - 1)
         for layer in encoder.layer:
-            layer.attention.self = _Disentangled(
-                layer.attention.self, embeddings, buckets.clamp(0, len(embeddings) - 1)
-            )
+            stock = layer.attention.self
+            linears, size = (stock.query_proj, stock.key_proj, stock.value_proj), stock.attention_head_size
+            pair = linears[1::-1] if stock.share_att_key else (stock.pos_key_proj, stock.pos_query_proj)
+            distances = Distances(*(one(embeddings)[buckets].unflatten(1, (-1, size)) for one in pair))
+            layer.attention.self = _Relative(linears, size, (3 * size) ** -0.5, distances)
 
     def _layer(self, layer: Any, x: Tensor, pack: Pack) -> Any:
         return layer(x, pack)[0]
 
 
-class _Disentangled(nn.Module):
-    """DeBERTa's attention. transformers projects the positions for every batch; this does it once."""
+class MpNet(Bert):
+    """Its layers are BERT's under other names, and with a bias for each distance."""
 
-    def __init__(self, stock: Any, embeddings: Tensor, buckets: Tensor) -> None:
+    def __init__(self, model: Any) -> None:
+        ByLength.__init__(self, model)
+        encoder, config = self.base.encoder, model.config
+        size, longest = config.hidden_size // config.num_attention_heads, config.max_position_embeddings
+        biases = encoder.compute_position_bias(torch.empty(1, longest, 0, device=model.device))[0]
+        distances = Distances(biases=_by_distance(biases.permute(1, 2, 0)) * size**0.5)
+        for layer in encoder.layer:
+            stock = layer.attention
+            attention: Any = BertAttention(
+                BertConfig(hidden_size=1, num_attention_heads=1)
+            )  # a frame to fill
+            attention.self = _Relative(
+                (stock.attn.q, stock.attn.k, stock.attn.v), size, size**-0.5, distances
+            )
+            attention.output.dense, attention.output.LayerNorm = stock.attn.o, stock.LayerNorm
+            layer.attention = attention.eval()
+
+    def _layer(self, layer: Any, x: Tensor, pack: Pack) -> Any:
+        attended = layer.attention(x, pack)[0]
+        return layer.output(layer.intermediate(attended), attended)
+
+
+def _by_distance(by_pair: Tensor) -> Tensor:
+    """From [queries, keys, ...] to [distances, ...]."""
+    return torch.cat([by_pair[0, 1:].flip(0), by_pair[:, 0]])
+
+
+class _Relative(nn.Module):
+    """Attention that depends on distances, with the attributes of BERT's."""
+
+    def __init__(self, linears: Sequence[Any], size: int, scaling: float, distances: Distances) -> None:
         super().__init__()
-        self.query, self.key, self.value = stock.query_proj, stock.key_proj, stock.value_proj
-        self._shape = stock.num_attention_heads, stock.attention_head_size
-        self._scale = (3 * stock.attention_head_size) ** -0.5
-        pair = (self.key, self.query) if stock.share_att_key else (stock.pos_key_proj, stock.pos_query_proj)
-        self.distances = Distances(*(one(embeddings)[buckets].unflatten(1, self._shape) for one in pair))
+        self.query, self.key, self.value = linears
+        self.attention_head_size, self.scaling, self.distances = size, scaling, distances
 
-    def forward(self, x: Tensor, pack: Pack, *_: object, **__: object) -> tuple[Tensor, None]:
-        queries, keys, values = (
-            one(x)[0].unflatten(1, self._shape) for one in (self.query, self.key, self.value)
-        )
-        return pack.attend(queries, keys, values, self._scale, Reach(), self.distances)[None], None
+    def forward(self, x: Tensor, attention_mask: Pack, *_: object, **__: object) -> tuple[Tensor, None]:
+        shape = -1, self.attention_head_size
+        queries, keys, values = (one(x)[0].unflatten(1, shape) for one in (self.query, self.key, self.value))
+        return attention_mask.attend(queries, keys, values, self.scaling, Reach(), self.distances)[None], None
 
 
 class Bart(Packed):
     def states(self, pack: Pack, layers: int | None = None) -> Tensor:
-        encoder, decoder = self.base.encoder, self.base.decoder
-        encoded = self._embed(encoder, pack.tokens, pack)
-        for layer in encoder.layers:
+        encoded, x = self.embed(pack)
+        for layer in self.base.encoder.layers:
             encoded = layer(encoded, pack)
-        shifted = pack.tokens.roll(1).masked_fill(
-            pack.positions == 0, self.base.config.decoder_start_token_id
-        )
-        x = self._embed(decoder, shifted, pack)
-        for layer in decoder.layers[:layers]:
+        for layer in self.base.decoder.layers[:layers]:
             x = layer(x, pack, encoded, encoder_attention_mask=pack, use_cache=False)
         return x[0]
 
@@ -138,6 +169,14 @@ class Bart(Packed):
         with norm.register_forward_pre_hook(lambda _, inputs: inputs[0][:, pack.lasts]):
             logits: Tensor = self.model.classification_head(self.states(pack))
         return logits
+
+    def embed(self, pack: Pack) -> tuple[Tensor, Tensor]:
+        """For the encoder, and for the decoder, which reads the same tokens one place later."""
+        start = self.base.config.decoder_start_token_id
+        shifted = pack.tokens.roll(1).masked_fill(pack.positions == 0, start)
+        return self._embed(self.base.encoder, pack.tokens, pack), self._embed(
+            self.base.decoder, shifted, pack
+        )
 
     @staticmethod
     def _embed(part: Any, tokens: Tensor, pack: Pack) -> Tensor:
@@ -166,6 +205,7 @@ class ModernBert(Packed):
 PACKED: dict[str, type[ByLength]] = {
     **dict.fromkeys(["bert", "roberta", "xlm-roberta", "camembert"], Bert),
     "deberta-v2": Deberta,
+    "mpnet": MpNet,
     "bart": Bart,
     "modernbert": ModernBert,
 }

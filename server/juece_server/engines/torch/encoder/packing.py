@@ -23,13 +23,15 @@ class Reach(NamedTuple):
 
 
 class Distances:
-    """DeBERTa's key and query for each distance from a key to a query: [distances, heads, size].
+    """What a score gains from the distance between its key and query. The distance 0 is in the middle.
 
-    The distance 0 is in the middle.
+    DeBERTa has a key and a query for each, [distances, heads, size]. MPNet has biases, [distances, heads].
     """
 
-    def __init__(self, keys: Tensor, queries: Tensor) -> None:
-        self.keys, self.queries = keys, queries
+    def __init__(
+        self, keys: Tensor | None = None, queries: Tensor | None = None, biases: Tensor | None = None
+    ) -> None:
+        self.keys, self.queries, self.biases = keys, queries, biases
 
 
 class Pack:
@@ -95,12 +97,17 @@ class Pack:
 
 def _rows(x: Tensor, at: Tensor) -> Tensor:
     """Training runs this too, and unlike that of plain indexing, its gradient is the same on every run."""
-    return x.index_select(0, at.flatten()).unflatten(0, at.shape)
+    return x.index_select(0, at.flatten()).view(*at.shape, *x.shape[1:])
 
 
 def _by_distance(queries: Tensor, keys: Tensor, distance: Tensor, by: Distances) -> Tensor:
+    if by.biases is not None:
+        return by.biases[distance + len(by.biases) // 2].permute(2, 0, 1).to(queries.dtype)
+    assert by.keys is not None and by.queries is not None
     length, middle = len(distance), len(by.keys) // 2
     used = slice(middle - length + 1, middle + length)
     index = (distance + length - 1).expand(*queries.shape[:2], -1, -1)
-    of_queries = torch.einsum("bhrs,dhs->bhrd", queries, by.keys[used]).gather(3, index)
-    return of_queries + torch.einsum("bhrs,dhs->bhrd", keys, by.queries[used]).mT.gather(2, index)
+    of_queries = torch.einsum("bhrs,dhs->bhrd", queries, by.keys[used].to(queries.dtype)).gather(3, index)
+    return of_queries + torch.einsum("bhrs,dhs->bhrd", keys, by.queries[used].to(keys.dtype)).mT.gather(
+        2, index
+    )

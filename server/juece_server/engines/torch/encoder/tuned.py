@@ -1,84 +1,66 @@
-"""Putting an encoder's linear layers and attention on the CPU kernels. Every activation is float32."""
+"""An encoder's operations on the CPU kernels. Every activation is float32."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers.activations import GELUActivation
 
 from juece_server.engines.interface import Segment
-from juece_server.engines.torch.cpu import packed_attention
+from juece_server.engines.torch.cpu import norm, packed_attention
 from juece_server.engines.torch.cpu.linear import Int8Linear, Linear
 from juece_server.engines.torch.cpu.simd import BFLOAT16_DOT, Array
-from juece_server.engines.torch.cpu.workspace import Workspace
+from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.encoder.packing import Distances, Pack, Reach
-from juece_server.engines.torch.kernels import Dense, Projection
-
-# A linear layer, and the activation that nothing but its result goes into.
-_ACTIVATED = {"dense": "intermediate_act_fn", "fc1": "activation_fn"}
+from juece_server.engines.torch.kernels import Dense, Projection, stack
 
 
 class Tuned:
+    """A result is overwritten when the same role runs again on the same thread."""
+
     def __init__(self, precision: str, threads: int) -> None:
         self._precision, self.space = precision, Workspace(threads)
         self.paired = precision != "float32" and BFLOAT16_DOT
         self.tables = cache(self._tables)
 
-    def install(self, model: Any, known: bool) -> None:
-        """Only in a `known` architecture is a result surely used up before the next layer overwrites it."""
-        for path, parent in list(model.base_model.named_modules()):
-            role = re.sub(r"\.\d+(\.|$)", ".", path)
-            if role == path:  # not in a layer, so too small to matter
-                continue
-            for name, child in list(parent.named_children()):
-                if type(child) is nn.Linear and child.in_features % 16 == 0:
-                    gelu = known and isinstance(
-                        getattr(parent, _ACTIVATED.get(name, ""), None), GELUActivation
-                    )
-                    if gelu:
-                        setattr(parent, _ACTIVATED[name], nn.Identity())
-                    setattr(parent, name, _Linear(self._product(role + name, child, gelu), known))
-
     def pack(self, segments: Sequence[Segment], device: torch.device) -> Pack:
         self.space.forget()
         return _Pack(segments, device, self)
 
-    def _product(self, role: str, linear: nn.Linear, gelu: bool) -> Projection:
-        dense = Dense(linear.weight.detach(), None if linear.bias is None else linear.bias.detach())
+    def product(self, role: str, *linears: nn.Linear, gelu: bool = False) -> Projection:
+        """The layers' results side by side."""
+        dense = stack([Dense(one.weight, one.bias) for one in linears])
         if self._precision == "int8":
             return Int8Linear(self.space, role, dense, gelu=gelu)
         return Linear(self.space, role, getattr(torch, self._precision), dense, gelu=gelu)
 
-    def _tables(self, by: Distances | None) -> tuple[Array, Array]:
-        word = np.uint32 if self.paired else np.float32
-        if by is None:
-            return np.empty((0, 0, 0), word), np.empty((0, 0, 0), word)
-        dtype, margins = torch.bfloat16 if self.paired else torch.float32, [packed_attention.MARGIN] * 2
-        keys, queries = (
-            F.pad(table.to(dtype), [0, 0, 0, 0, *margins]).view(torch.int32)
-            for table in (by.keys, by.queries)
-        )
-        by.keys = by.queries = torch.empty(0)  # not needed twice
-        # The rows of the second would all fall into the same few sets of the cache.
-        pair = keys.permute(1, 0, 2), F.pad(queries.permute(1, 2, 0), [0, (16 - len(queries)) % 32])
-        return tuple(table.contiguous().numpy().view(word) for table in pair)
+    def add_norm(self, role: str, module: nn.LayerNorm) -> Callable[[Tensor, Tensor], Tensor]:
+        space, weight, bias, epsilon = self.space, module.weight.numpy(), module.bias.numpy(), module.eps
 
+        def run(x: Tensor, update: Tensor) -> Tensor:
+            out, result = space.result(role, *x.shape)
+            norm.add_layer_norm(space.threads, *address(x), *address(update), weight, bias, epsilon, out)
+            return result
 
-class _Linear(nn.Module):
-    def __init__(self, product: Projection, borrowed: bool) -> None:
-        super().__init__()
-        self._product, self._borrowed = product, borrowed
+        return run
 
-    def __call__(self, x: Tensor) -> Tensor:  # not `forward`, as looking for hooks takes time
-        if self._borrowed:
-            return self._product(x[0])[None]
-        result = self._product(x.reshape(-1, x.shape[-1]).contiguous())
-        return result.clone(memory_format=torch.contiguous_format).view(*x.shape[:-1], -1)
+    def _tables(self, by: Distances | None) -> tuple[Array, ...]:
+        """In the kernel's layout, and empty where the model has none."""
+        word, dtype = (np.uint32, torch.bfloat16) if self.paired else (np.float32, torch.float32)
+        margins = [packed_attention.MARGIN] * 2
+        keys = queries = np.empty((0, 0, 0), word)
+        if by and by.keys is not None and by.queries is not None:
+            one, other = (
+                F.pad(x.to(dtype), [0, 0, 0, 0, *margins]).view(torch.int32) for x in (by.keys, by.queries)
+            )
+            # Unpadded, the rows of the second would all fall into the same few sets of the cache.
+            pair = one.permute(1, 0, 2), F.pad(other.permute(1, 2, 0), [0, (16 - len(other)) % 32])
+            keys, queries = (table.contiguous().numpy().view(word) for table in pair)
+            by.keys = by.queries = None  # not needed twice
+        biases = F.pad(by.biases.T, margins) if by and by.biases is not None else torch.empty(0, 0)
+        return keys, queries, biases.contiguous().numpy()
 
 
 class _Pack(Pack):

@@ -57,6 +57,9 @@ def pick(cells: Any, name: str) -> Any:
 
 def state_in(cells: Mapping[str, Any], columns: Sequence[str]) -> Json:
     """One cell, or several as an object."""
+    only = cells.get(columns[0]) if len(columns) == 1 else None
+    if type(only) is str and only.strip() and only not in ERROR_VALUES:  # nearly every row
+        return only
     parts = [_readable(pick(cells, name), name) for name in columns]
     if all(map(is_blank, parts)):
         raise InvalidArgumentError(f"there is no text in {' or '.join(map(quote, columns))}")

@@ -15,7 +15,7 @@ import pytest
 import xlsxwriter
 from click.testing import CliRunner
 
-from juece import InternalError
+from juece import InternalError, progress
 from juece.task_file import load_task
 from juece_cli import main
 from tests.labelling.conftest import ADDED, chance
@@ -93,8 +93,10 @@ def test_two_separators_are_both_named(desk, label):
 
 
 def test_quotation_marks(desk, label):
-    label("stray_quotes.csv", status=3)
-    assert "quotation marks" in desk.errors[0]
+    desk.put('text,who\na,"Bob" \n')
+    for name in ("stray_quotes.csv", "in.csv"):
+        label(name, status=3)
+        assert "quotation marks" in desk.errors[0]
     desk.put('id,text,city,note\n1,"Size 5\\", blue",York\n')
     for name in ("backslash.csv", "backslash_shift.csv", "in.csv"):
         label(name, status=1)
@@ -174,12 +176,27 @@ def test_what_calamine_would_drop_or_change(desk, label):
     assert "stray cells" in desk.said
 
 
+def test_a_group_above_the_header_tells_equal_names_apart(desk, label):
+    with xlsxwriter.Workbook(desk / "in.xlsx") as book:
+        sheet = book.add_worksheet()
+        for place, group in (("A1:B1", "Ticket"), ("C1:D1", "Buyer"), ("E1:F1", "Seller")):
+            sheet.merge_range(place, group)
+        sheet.write_row("A2", ["id", "text", "name", "city", "name", "city"])
+        sheet.write_row("A3", "abcdef")
+    assert [*label("in.xlsx")[0]] == ["id", "text", "Buyer name", "Buyer city", "Seller name", "Seller city"]
+
+
 def test_times_in_parquet(desk, label):
     assert texts(label("spark_int96.parquet"), "valid_to")[1] == "9999-12-31T00:00:00"
     desk.label(source=FAULTS / "spark_int96.parquet", output="out.parquet")
     assert pq.read_table(desk / "out.parquet")["valid_to"][1].as_py() == datetime.datetime(9999, 12, 31)
     row = label("pandas.parquet")[0]
     assert (row["td"], row["ts"], row["f32"]) == ("1:00:00", "2026-01-02T03:04:05+08:00", 0.1)
+    pq.write_table(
+        pa.table({"text": ["a"], "laps": pa.array([[10**9]], pa.list_(pa.duration("ns")))}),
+        desk / "in.parquet",
+    )
+    assert label("in.parquet")[0]["laps"] == ["0:00:01"]
     fine = {"text": ["a"], "at": pa.array([1], pa.timestamp("ns")), "took": pa.array([-1], pa.duration("ns"))}
     pq.write_table(pa.table(fine), desk / "in.parquet", use_deprecated_int96_timestamps=True)
     assert [*label("in.parquet")[0].values()] == ["a", "1970-01-01T00:00:00.000000001", "-0:00:00.000000001"]
@@ -278,3 +295,15 @@ def test_a_run_goes_on_when_its_rows_read_differently(desk, stub):
     assert "--no-header" in said and "answers so far" in said
     assert "rows: 3, distinct texts: 3" in desk.label("--no-header", source="in.txt")
     assert sorted(stub.asked) == sorted(THREE) and texts(desk.rows()) == THREE
+
+
+def test_eval_reads_the_same_sources_and_logs_its_progress(desk, monkeypatch):
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
+    rows = [{"data": {"text": text}, "spam": chance(text) > 0.5} for text in THREE]
+    (desk / "parts").mkdir()
+    pq.write_table(pa.Table.from_pylist(rows), desk / "parts" / "0.parquet")
+    options = ["--text", "data.text", "--json", "--task", desk / "task.json", "--target", desk.target]
+    for source in ("-", desk / "parts", desk / "parts" / "*.parquet"):
+        arguments = ["eval", source, *options, "--save", desk / "run.json"]
+        done = CliRunner().invoke(main, list(map(str, arguments)), input="\n".join(map(json.dumps, rows)))
+        assert json.loads(done.stdout)["overall"]["accuracy"] == 1 and "3/3" in done.stderr

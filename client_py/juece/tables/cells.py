@@ -34,7 +34,7 @@ def as_json(value: Any) -> Json:
         return value.isoformat()
     if isinstance(value, datetime.timedelta):  # 36:00:00, which spreadsheets, pandas and SQL all read
         hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
-        return f"{'-' * (value.days < 0)}{hours}{str(rest)[1:]}"
+        return f"{'-' * (value.days < 0)}{hours}{datetime.timedelta.__str__(rest)[1:]}"  # not pandas' own
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 

@@ -18,6 +18,7 @@ from juece.tables.text import MAX_LINE, find_encoding, open_file, read_lines
 # a number, a list item or a user's handle, which is left alone.
 _FORMULA = re.compile(r"\s*(=|[-+@].*([A-Za-z]\(|[\w']![$A-Za-z']))", re.DOTALL)
 _NONE = "\udfff"  # the separator of a single column: no decoded text holds it
+_SPARK = """writes a quotation mark as \\", as Spark does, and not as "". Set Spark's option escape to \""""
 _NAMED = {"tab": "\t", "none": _NONE}
 
 
@@ -85,15 +86,12 @@ class Input(Grid):
             except csv.Error as fault:
                 broken = reader.line_num > number or "expected after" not in str(fault)
                 cells = last.rstrip("\r\n").split(separator)  # as in: "Cheap" is not the word
-                if any(c[:1] == '"' and (c[-1] == '"' or c.count('"') % 2) for c in cells):
+                if any(c[:1] == '"' and (c[-1] == '"' or c.count('"') % 2) for c in map(str.strip, cells)):
                     error = "a cell has quotation marks inside it that are not doubled"
             if '\\"' in last and not self._plain and (broken or error or escaped.search(last)):
-                raise self.refuse(
-                    f'row {number:,} writes a quotation mark as \\", as Spark does, and not as "". '
-                    "Write the file with Spark's option escape set to \", or as Parquet"
-                )
+                raise self.refuse(f"row {number:,} {_SPARK}")
             if broken:
-                raise self.refuse(f"a quotation mark in line {number:,} opens a cell that is not closed")
+                raise self.refuse(f"a quotation mark in line {number:,} is not closed, or that row {_SPARK}")
             content = "".join(cells)
             # Many programs write TSV without quoting, and there two stray marks swallow the rows between.
             if separator == "\t" and 0 < content.count("\t") == content.count("\n") * (width - 1):

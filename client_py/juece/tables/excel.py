@@ -95,7 +95,12 @@ class Input(Grid):
         """Merged cells make a header of several rows, with names such as: Customer city."""
         (first, last), merges = super().heading(header), self._merges.get(header[0], [])
         names, bottom = dict(enumerate(first)), max((end for _, _, end in merges), default=0)
-        for number, cells, _ in (line for line in self.top() if line[0] > header[0]):
+        for number, cells, _ in self.top():
+            for left, right, _ in self._merges.get(number, ()) if number == header[0] - 1 else ():
+                twins = (at for at in range(left, right + 1) if first.count(names.get(at, "?")) > 1)
+                names |= {at: f"{as_text(dict(enumerate(cells)).get(left))} {names[at]}" for at in twins}
+            if number <= header[0]:
+                continue
             groups = {at: left for left, right, _ in merges if right > left for at in range(left, right + 1)}
             filled = {at: as_text(cell) for at, cell in enumerate(cells) if not is_blank(cell)}
             apart = any(name and at not in groups for at, name in names.items())  # and blank in this row
@@ -117,9 +122,7 @@ def _value(cell: Any, code: str | int | None) -> Any:
         return shown
     if type(cell) is date and (code == 22 or "h:" in str(code).lower()):
         return datetime.combine(cell, time())
-    return (
-        Unreadable(cell.value).because(f"the error value {cell.value}") if type(cell) is CellError else cell
-    )
+    return Unreadable(cell.value).because("an error value") if type(cell) is CellError else cell
 
 
 @cache

@@ -85,9 +85,8 @@ class Grid(Table):
             raise self.refuse(f"there are more than {MAX_COLUMNS:,} columns")
         unnamed = [place for place in used if place < len(names) and is_blank(names[place])]
         made = {place: f"column{place + 1}" for place in used if place >= len(names) or place in unnamed[1:]}
-        self.places = (
-            {at: made.get(at) or names[at] for at in used} if names or used[1:] else {used[0]: "text"}
-        )
+        lone = len(used) == 1 and not names
+        self.places = {place: "text" if lone else made.get(place) or names[place] for place in used}
         self.columns = list(self.places.values())
         for name, times in Counter(self.columns).items():
             if times > 1:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from io import StringIO
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import iterparse, parse
 from zipfile import ZipFile
@@ -31,19 +31,23 @@ class Markup:
         {".xls": self._xls, ".ods": self._ods}.get(path.suffix.lower(), self._xlsx)(path, name, index)
 
     def _xlsx(self, path: Path, name: str, index: int) -> None:
-        def find(part: str, query: str) -> list[dict[str, str]]:
-            nodes = parse(book.open(part)).iterfind(query) if part in book.namelist() else ()
+        def part(name: str) -> Any:  # whose folder, case and slashes differ among programs
+            found = (one for one in book.namelist() if f"/{one}".replace("\\", "/").lower().endswith(name))
+            return next(map(book.open, found), StringIO("<absent/>"))
+
+        def find(name: str, query: str) -> list[dict[str, str]]:
+            nodes = parse(part(name)).iterfind(query)
             return [{key.rpartition("}")[2]: value for key, value in node.items()} for node in nodes]
 
         book, row = ZipFile(path), -1
-        (own,) = (one["id"] for one in find("xl/workbook.xml", ".//{*}sheet") if one["name"] == name)
-        (part,) = (one["Target"] for one in find("xl/_rels/workbook.xml.rels", "*") if one["Id"] == own)
-        custom = {one["numFmtId"]: one["formatCode"] for one in find("xl/styles.xml", "{*}numFmts/*")}
-        ids = (one.get("numFmtId", "0") for one in find("xl/styles.xml", "{*}cellXfs/*"))
+        (own,) = (one["id"] for one in find("/workbook.xml", ".//{*}sheet") if one["name"] == name)
+        (target,) = (one["Target"] for one in find("/workbook.xml.rels", "*") if one["Id"] == own)
+        custom = {one["numFmtId"]: one["formatCode"] for one in find("/styles.xml", "{*}numFmts/*")}
+        ids = (one.get("numFmtId", "0") for one in find("/styles.xml", "{*}cellXfs/*"))
         codes = {str(style): custom.get(one) or int(one) for style, one in enumerate(ids)}
         # Libraries that cannot compute store 0, and ask the spreadsheet to work it out.
-        stale = any(one.get("fullCalcOnLoad") == "1" for one in find("xl/workbook.xml", "{*}calcPr"))
-        for _, node in iterparse(book.open(str(PurePosixPath("/xl", part))[1:])):
+        stale = any(one.get("fullCalcOnLoad") == "1" for one in find("/workbook.xml", "{*}calcPr"))
+        for _, node in iterparse(part("/" + target.lstrip("./").lower())):
             if node.tag.endswith("}row"):
                 row, column, space = int(node.get("r") or row + 2) - 1, -1, node.tag[:-3]
                 for cell in node:

@@ -46,10 +46,8 @@ def naming_faults(name: Path, encoding: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
-        raise InvalidArgumentError(
-            f"{name} is not valid {encoding} text. Save it as UTF-8, or name a table's encoding with "
-            "`encoding`, such as gbk, big5 or cp1252"
-        ) from None
+        advice = "Save it as UTF-8, or name a table's encoding with `encoding`, such as gbk, big5 or cp1252"
+        raise InvalidArgumentError(f"{name} is not valid {encoding} text. {advice}") from None
     except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError):
         raise InvalidArgumentError(f"{name} is cut short, damaged or not compressed as named") from None
 

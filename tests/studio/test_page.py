@@ -248,7 +248,9 @@ def test_an_evaluation_gives_what_the_commands_give(visit, steered, tmp_path):
         )
 
     assert studio.texts(".problem") == ["Cases that failed, and are in no metric: 1."]
-    assert studio.texts(".notice") == ['_b_rows.csv: read as gb18030. If that is wrong, give the field "Encoding"']
+    assert studio.texts(".notice") == [
+        '_b_rows.csv: read as gb18030. If that is wrong, give the field "Encoding"'
+    ]
     report, saved = json.loads(juece("eval")), json.loads(studio.saved("JSON"))
     assert list(saved.pop("by_source").values()) == list(report.pop("by_source").values()) and saved == report
     assert studio.texts(".stats dd")[:2] == ["151", f"{report['overall']['accuracy']:.1%}"]

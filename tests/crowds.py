@@ -1,6 +1,5 @@
 """Callers that cost the front much, for tests and the soak."""
 
-import json
 import socket
 import sys
 from contextlib import ExitStack, contextmanager
@@ -13,7 +12,6 @@ from juece.wire import SERVICE
 
 NOUL = pb.Question(name="q", noul={})
 NESTED = "[" + ",".join(["[" * 50 + "]" * 50] * 36_600) + "]"  # 3.7 MB
-NESTED_BODY = f'{{"state": {NESTED}, "question": {json.dumps({"type": "noul"})}}}'
 
 
 def with_few_files(limit):

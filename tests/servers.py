@@ -55,12 +55,16 @@ class Server:
         lines = (json.loads(line) for line in self.log().splitlines() if line.startswith("{"))
         return [line for line in lines if line["message"] == message]
 
-    def metric(self, name, **labels):
+    def samples(self):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/metrics") as page:
             families = text_string_to_metric_families(page.read().decode())
-        samples = (sample for family in families for sample in family.samples)
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
         return sum(
-            s.value for s in samples if s.name == f"juece_{name}" and labels.items() <= s.labels.items()
+            s.value
+            for s in self.samples()
+            if s.name == f"juece_{name}" and labels.items() <= s.labels.items()
         )
 
     def stop(self):

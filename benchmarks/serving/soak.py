@@ -1,12 +1,14 @@
-"""100,000 streamed items on the tiny model, while workers are killed and the server reloads and restarts."""
+"""Faults under a long stream, then callers that could stall the others."""
 
 import signal
 import statistics
 from contextlib import ExitStack
 from itertools import islice
 
+import click
 import psutil
 
+from benchmarks.serving import neighbours
 from benchmarks.serving.common import comments, judge
 from juece import Noul
 from tests.servers import TINY, Server, free_port
@@ -21,7 +23,8 @@ def megabytes(*processes):
     return sum(process.memory_info().rss for process in processes) / 1e6
 
 
-def main():
+def faults():
+    """100,000 items on the tiny model, while workers are killed and the server reloads and restarts."""
     options = (TINY, "--precision", "float32", "--workers", 2, "--cache-mb", 64, "--port", free_port())
     texts = list(islice(comments(0, 4), TEXTS))
     wrong = count = 0
@@ -60,7 +63,20 @@ def main():
         lines.append(
             (f"{name}: {early:.0f} MB early, {late:.0f} MB late (target: within 10%)", late < 1.1 * early)
         )
-    judge(*lines)
+    return lines
+
+
+@click.command()
+@click.argument("part", type=click.Choice(["faults", "neighbours"]), required=False)
+@click.option("--model", default=str(TINY), help="For the neighbours. It needs a span head.")
+@click.option("--seconds", default=4.0, help="Beside each neighbour.")
+@click.option("--only", default="", help="Only the neighbours with this in their name.")
+def main(part, model, seconds, only):
+    """Run both parts, or one."""
+    judge(
+        *(faults() if part != "neighbours" else ()),
+        *(neighbours.measure(model, seconds, only) if part != "faults" else ()),
+    )
 
 
 if __name__ == "__main__":

@@ -153,7 +153,7 @@ def measure(model, seconds, only=""):
     """Lines to judge. The server has 1,024 descriptors, and nobody reads its log."""
     spawn, found = multiprocessing.get_context("spawn"), {}
     options = {"command": crowds.with_few_files(1024), "stderr": subprocess.PIPE}
-    with Server(model, "--precision", "float32", **options) as server:
+    with Server(model, "--precision", "float32", "--threads", 1, **options) as server:
         watch, address = Watch(server), SimpleNamespace(target=server.target, url=server.url)
         alone = statistics.median(watch.during(1)[0])
         for name, neighbour in NEIGHBOURS.items():

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -133,4 +134,7 @@ def _on_ray(address: str, settings: Settings) -> Placement:
 
 def _announce(line: str) -> None:
     gc.freeze()  # all that start-up made is here to stay, and scanning it would stall calls
+    sys.setswitchinterval(
+        0.001
+    )  # a call needs the interpreter many times, and a busy thread keeps it this long
     click.echo(line)

@@ -34,6 +34,7 @@ class Service:
         self.health_changed = asyncio.Event()  # set when `is_serving` may have changed
         self._draining = False
         self._streams: set[Stream] = set()
+        self._line = asyncio.Lock()  # in which they wait for the event loop
         self._chores: set[asyncio.Task[None]] = set()
         self._reloading = asyncio.Lock()
         self._reload_asked = False
@@ -74,7 +75,8 @@ class Service:
     ) -> AsyncGenerator[list[StreamItem[Result]], None]:
         """Yield batches of outcomes in input order. Raises UnavailableError if the rest must go elsewhere."""
         self.check_serving()
-        stream = Stream(inputs, self.admission.new_stream(), partial(self._run, caller=caller, streamed=True))
+        run = partial(self._run, caller=caller, streamed=True)
+        stream = Stream(inputs, self.admission.new_stream(), self._line, run)
         self._streams.add(stream)
         try:
             while batch := await stream.next_batch():

@@ -15,8 +15,8 @@ from juece_server.tasks.limits import characters
 # An item's id, and its request or why it has none.
 Input: TypeAlias = tuple[str, Request | JueceError]
 
-# Items that were read but whose outcome is not yet taken may weigh this much, in characters.
-WINDOW, ITEM_WEIGHT = 4_000_000, 2000
+# Items that were read but whose outcome is not yet taken may weigh this much, roughly in bytes.
+WINDOW, ITEM_WEIGHT, ENTRY_WEIGHT = 4_000_000, 2000, 200
 TURN_SECONDS = 0.0005
 
 
@@ -31,9 +31,10 @@ class Stream:
         self,
         inputs: AsyncIterator[Input],
         gate: Gate,
+        line: asyncio.Lock,
         run: Callable[[Request, int, Ticket], Coroutine[Any, Any, Result]],
     ) -> None:
-        self._gate, self._run = gate, run
+        self._gate, self._line, self._run = gate, line, run
         self._window = Gate(WINDOW)  # a slow reader fills it, which stops the reading of inputs
         self._pending: deque[_Pending] = deque()
         self._taken = 0
@@ -63,7 +64,7 @@ class Stream:
             and not isinstance(pending[0].outcome.result(), UnavailableError)
         ):
             name, future, weight = pending.popleft()
-            self._taken += weight
+            self._taken += weight + _weight(future.result())
             outcome = future.result()
             batch.append(
                 StreamItem(name, error=outcome)
@@ -94,11 +95,22 @@ class Stream:
             self._window.change(self._pending[-1].weight)
             self._changed.set()
             if time.monotonic() > due:
-                await asyncio.sleep(0)  # a large batch must not hold up other callers
+                async with self._line:  # one stream at a time, however many there are
+                    await asyncio.sleep(0)  # a large batch must not hold up other callers
                 due = time.monotonic() + TURN_SECONDS
 
     async def _outcome(self, request: Request | JueceError, size: int, ticket: Ticket) -> Result | JueceError:
         try:
-            return request if isinstance(request, JueceError) else await self._run(request, size, ticket)
+            outcome = request if isinstance(request, JueceError) else await self._run(request, size, ticket)
         except JueceError as error:
             return error.with_traceback(None)  # whose frames hold the request's tokens
+        self._window.change(_weight(outcome))
+        return outcome
+
+
+def _weight(outcome: Result | JueceError) -> int:
+    """A result can take a hundred times the memory of its request."""
+    options = sum(len(answer.probabilities) for answer in getattr(outcome, "answers", {}).values())
+    return ENTRY_WEIGHT * (
+        options + len(getattr(outcome, "entities", ())) + len(getattr(outcome, "ranking", ()))
+    )

@@ -1,6 +1,7 @@
 """Bounds on what a message costs before the service has admitted it: memory, and the event loop's time."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,14 +16,26 @@ T = TypeVar("T")
 SMALL_BYTES = 1 << 16  # such a message is never refused for what others hold
 BUDGET_BYTES = 32 << 20  # of larger calls that are still arriving, or wait to be converted
 MAX_MARKS = MAX_REQUEST_TOKENS  # each would take about a token
+FREE_SECONDS = 0.005  # of converting, which need no rest
 
 # One thread, since with each more the event loop would get the interpreter less often.
 _converter = ThreadPoolExecutor(1, "juece-intake")
-_held = 0
+_held, _rested = 0, 0.0
 
 
 async def converted(convert: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.wrap_future(_converter.submit(convert, *arguments))
+    return await asyncio.wrap_future(_converter.submit(_in_turn, convert, arguments))
+
+
+def _in_turn(convert: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    """After slow work the thread rests as long, so that the event loop waits behind one message at most."""
+    global _rested
+    time.sleep(max(_rested - time.monotonic(), 0))
+    start = time.thread_time()
+    try:
+        return convert(*arguments)
+    finally:
+        _rested = time.monotonic() + time.thread_time() - start - FREE_SECONDS
 
 
 @contextmanager

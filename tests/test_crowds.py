@@ -49,6 +49,17 @@ def test_too_many_json_values_are_refused_unparsed(server):
     assert items[1].HasField("result")
 
 
+def test_refused_calls_are_not_kept(fake):
+    server, call = fake.serve(), crowds.nested_call()
+    front = psutil.Process(server.process.pid)
+    before = front.memory_info().rss
+    with crowds.channel(server) as channel:
+        for _ in range(40):
+            with pytest.raises(grpc.RpcError):
+                crowds.decide(channel, call)
+    assert front.memory_info().rss - before < 50 << 20
+
+
 def test_the_limit_on_json_values_is_for_each_item(fake):
     with fake.serve().client() as client:
         items = client.decide_stream([[0] * 1500] * 200, QUESTIONS)

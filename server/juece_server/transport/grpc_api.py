@@ -61,6 +61,7 @@ class DecisionService:
                     wait = -1 if error.retry_after is None else round(error.retry_after * 1000)
                     trailers.append((PUSHBACK, str(wait)))
                 code, message = error.code, error.message
+            del incoming  # aborting puts this frame in a cycle, which lasts until a full collection
             await context.abort(code, message, tuple(trailers))
             return None
 

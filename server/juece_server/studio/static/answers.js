@@ -20,6 +20,7 @@ export function outcomeOf(draft, reply) {
       options,
       best,
       score: answer.score,
+      windows: answer.windows,
       confidence: reply.ranking ? undefined : answer.confidence,
     };
   });
@@ -62,7 +63,7 @@ export const drawAnswers = ({ answers, reply }) => [
 ];
 
 function drawAnswer(answer) {
-  const { name, instructions, options, best, score, confidence } = answer;
+  const { name, instructions, options, best, score, confidence, windows } = answer;
   const long = options.length > SHOWN + 2;
   const ranked = long ? options.toSorted((one, other) => other.p - one.p) : options;
   const bars = (some) =>
@@ -78,6 +79,7 @@ function drawAnswer(answer) {
       h("h3", h("code", name), h("span", instructions)),
       score !== undefined && h("span.hint", t("expected level ", "期望等级 "), h("b", score.toFixed(2))),
       confidence !== undefined && h("span.hint", t("confidence ", "置信度 "), h("b", confidence.toFixed(2))),
+      windows !== undefined && h("span.hint", t(`read in ${windows} windows`, `分 ${windows} 个窗口读取`)),
     ),
     bars(long ? ranked.slice(0, SHOWN) : ranked),
     long &&

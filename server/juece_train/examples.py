@@ -53,6 +53,7 @@ class Bundle:
     seed: int  # of the noise in its loss
     examples: list[Example] = field(default_factory=list)
     tail_tokens: int = 0
+    weight: float = field(default=1.0, kw_only=True)  # of each example in the loss
 
     @property
     def tokens(self) -> int:

@@ -160,7 +160,9 @@ class Trainer:
         total = torch.zeros(1, device=self._accelerator.device)
         for readouts in self._passes(step.bundles):
             losses = [span_loss(found, marks) for readout in readouts for _, found, marks in readout.spans]
-            losses += [readout.letters.cross_entropy().sum() for readout in readouts if readout.letters]
+            losses += [
+                one.bundle.weight * one.letters.cross_entropy().sum() for one in readouts if one.letters
+            ]
             loss = torch.stack(losses).sum() / examples
             total += loss.detach()
             for bundle, letters, _ in readouts if self._settings.rlcd else ():

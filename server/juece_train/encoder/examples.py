@@ -18,6 +18,7 @@ RIVALS = 2  # wrong options that are reread beside the right one
 REREAD = (
     1 / 6
 )  # the share of a large choice's records that are reread too, at seven times the cost of a match
+WEIGHT = 3  # of a rereading in the loss, or the many cheap matches and spans of a step would drown it
 TEXT_TOKENS = 400  # in a bundle that shares options or types
 
 
@@ -107,7 +108,7 @@ class EncoderBundler(Bundling):
         head = tuple(chain.from_iterable(read.pieces[0] for read in shared))
         examples = [Example(position, record.source, (), label) for (position, record), label in labels]
         seed, tokens = self._random.getrandbits(32), sum(read.length for read in own)
-        self.bundles.append(Reads(head, seed, examples, tokens, shared, own))
+        self.bundles.append(Reads(head, seed, examples, tokens, shared, own, weight=1 if shared else WEIGHT))
 
 
 def _label(gold: dict[str, float], keys: list[str], ordered: bool) -> Decision:

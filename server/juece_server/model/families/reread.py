@@ -14,7 +14,7 @@ from juece.requests import Ask, Described
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.encoders import Floats, Vectors, unit_length, windows
 from juece_server.model.errors import LoadError
-from juece_server.model.families.nli import WINDOW, Nli, NliDecision
+from juece_server.model.families.nli import CHINESE, ENGLISH, WINDOW, Nli, NliDecision
 from juece_server.model.family import Decision, Extraction, Rounds, place
 from juece_server.model.limits import too_long
 from juece_server.model.reads import Read, SpanLayout, Task, Tokens, Whole
@@ -55,9 +55,9 @@ class Reread(Nli):
         """A noul's no has none unless it is described, and then has the logit 0."""
         if ask.type == "noul":
             no, yes = ("" if one.lower() in _PLAIN_ANSWERS else one for one in noul_criteria(ask))
-            answers = ({"false": no} if no else {}) | {
-                "true": yes or ("是的。" if is_chinese(ask) else "Yes.")
-            }
+            words = CHINESE if is_chinese(ask) else ENGLISH
+            answers = {"false": words.no + words.colon + no} if no else {}
+            answers["true"] = words.yes + (words.colon + yes if yes else words.stop)
         else:
             answers = {key: option_text(ask, key, about) for key, about in ask.options}
         return {key: f"{ask.instructions} {answer}".strip() for key, answer in answers.items()}

@@ -12,7 +12,7 @@ QUESTION_TYPES: tuple[QuestionType, ...] = ("noul", "choice", "score")
 
 @dataclass(frozen=True, slots=True)
 class Noul:
-    """A yes-or-no question. `criteria` may describe "true", "false" or both."""
+    """A yes-or-no question. `criteria` may describe "true" (or "yes"), "false" (or "no"), or both."""
 
     instructions: Json
     criteria: Mapping[str, Json] | None = None

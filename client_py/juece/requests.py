@@ -16,6 +16,7 @@ MAX_MESSAGE_BYTES = 4 << 20
 MAX_QUESTIONS, MAX_OPTIONS, MAX_LEVELS = 512, 1024, 26
 GROUP_SIZE, KEEP = 16, 2
 NO, YES = "否", "是"  # stand for a noul's absent criteria, in stored files too
+_SIDES = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 
 # Names with their descriptions, in order.
 Described: TypeAlias = tuple[tuple[str, str], ...]
@@ -121,10 +122,7 @@ def as_ask(name: str, question: Question) -> Ask:
     options: Mapping[str, Json]
     match fields.get("type"):
         case "noul":
-            given = {} if criteria is None else mapping(criteria, field)
-            # YAML reads the keys true and false as booleans.
-            no, yes = given.get("false", given.get(False, NO)), given.get("true", given.get(True, YES))
-            options = {"false": no, "true": yes}
+            options = {"false": NO, "true": YES} | ({} if criteria is None else _yes_and_no(criteria, field))
         case "choice":
             options = few(mapping(criteria, field), field, MAX_OPTIONS)
         case "score":
@@ -136,6 +134,20 @@ def as_ask(name: str, question: Question) -> Ask:
     return Ask(
         name, fields["type"], as_instructions(fields.get("instructions"), f"{where}: instructions"), described
     )
+
+
+def _yes_and_no(criteria: object, field: str) -> dict[str, Json]:
+    described: dict[str, Json] = {}
+    for key, description in mapping(criteria, field).items():
+        side = _SIDES.get(str(key).lower())  # YAML reads true and yes as booleans
+        if side is None:
+            raise InvalidArgumentError(
+                f"{field} has the unknown field {quote(key)}; it takes {', '.join(_SIDES)}"
+            )
+        if side in described:
+            raise InvalidArgumentError(f"{field}: the key {quote(side)} is given twice")
+        described[side] = description
+    return described
 
 
 def as_instructions(value: Json, field: str) -> str:
@@ -151,7 +163,7 @@ def as_types(types: Types, field: str = "types") -> Described:
 
 
 def fill_slots_request(query: str, schema: Schema, threshold: float) -> FillSlotsRequest:
-    fields = mapping(schema, "schema")
+    fields = mapping(schema, "schema", ("instructions", "intents"))
     named = few(mapping(fields.get("intents"), "schema: intents"), "schema: intents", MAX_OPTIONS)
     intents = tuple(_as_intent(*pair) for pair in named.items())
     instructions = as_instructions(fields.get("instructions"), "schema: instructions")

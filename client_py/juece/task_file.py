@@ -19,10 +19,9 @@ from juece.states import state_in
 from juece.tables import Row, Table
 from juece.tables.cells import as_text, dump
 from juece.tables.text import find_encoding, naming_faults
-from juece.values import mapping, quote, text, unique
+from juece.values import mapping, text, unique
 
 MAX_VALUES = 200_000  # YAML's aliases can make a small file stand for any amount
-_NOUL_KEYS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def _as_task(document: object) -> Task:
         rules = {name: as_count(value, f"tournament: {name}") for name, value in given.items()}
     threshold = fields.get("threshold", 0.0)
     task = Task(
-        {name: _as_question(name, question) for name, question in questions.items()},
+        questions,
         dict(as_types(fields.get("types") or ())) or None,
         as_threshold(float(threshold) if isinstance(threshold, str) else threshold),
         as_count(fields.get("orders", 1), "orders"),
@@ -142,16 +141,6 @@ def _as_task(document: object) -> Task:
     if rules is not None and (kinds != ["choice"] or task.types or task.orders != 1):
         raise InvalidArgumentError("a tournament takes one choice question, and no types or orders")
     return task
-
-
-def _as_question(name: str, question: object) -> Question:
-    fields = mapping(question, f"question {quote(name)}")
-    if fields.get("type") != "noul" or fields.get("criteria") is None:
-        return fields
-    where = f"question {quote(name)}: criteria"
-    given = unique([(key.lower(), value) for key, value in mapping(fields["criteria"], where).items()])
-    described = mapping(given, where, tuple(_NOUL_KEYS)).items()
-    return {**fields, "criteria": unique([(_NOUL_KEYS[key], value) for key, value in described])}
 
 
 def _parse_yaml(document: str) -> Any:

@@ -36,7 +36,7 @@ def show(value: Json, field: str) -> str:
         return text(value, field)
     try:
         shown = json.dumps(
-            value, ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=_as_dict
+            value, ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=_as_plain
         )
     except RecursionError:
         raise _too_deep(field) from None
@@ -106,10 +106,15 @@ def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return merged
 
 
-def _as_dict(value: object) -> dict[Any, Any]:
-    if not isinstance(value, Mapping):
-        raise TypeError(f"it holds a {type(value).__name__}")
-    return dict(value)
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    # Not pandas, whose labels would be lost, and not NumPy's dates, which would turn into bare numbers.
+    if type(value).__module__ == "numpy" and hasattr(value, "ndim") and value.dtype.kind in "biufUO":
+        if value.ndim:
+            return list(value)
+        return float(str(value)) if value.dtype.kind == "f" else value.item()  # 0.1, not 0.10000000149
+    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def _is_too_deep(value: Json) -> bool:

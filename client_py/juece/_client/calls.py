@@ -40,10 +40,7 @@ class StreamCall(Generic[R]):
     timeout: float | None
 
     def __post_init__(self) -> None:
-        if isinstance(self.inputs, str | bytes | Mapping) or not isinstance(
-            self.inputs, Iterable | AsyncIterable
-        ):
-            raise values.wrong_type(self.inputs, "a stream's input", "a list or an iterator of inputs")
+        check_inputs(self.inputs)
 
     def prepare(self, position: int, value: Json | Item) -> tuple[str, Request | InvalidArgumentError]:
         """An input's id and request. A bad input fails alone, so its error is returned, not raised."""
@@ -56,6 +53,18 @@ class StreamCall(Generic[R]):
             return item.id, self.build(item)
         except InvalidArgumentError as error:
             return item.id, error
+
+
+def check_inputs(inputs: object) -> None:
+    """Refuse what can be iterated over, but would not give one input at a time."""
+    if hasattr(type(inputs), "columns") and hasattr(type(inputs), "shape"):
+        raise InvalidArgumentError(
+            f"a stream's input is a {type(inputs).__name__}, which yields its columns, not its rows. "
+            'Give one column, as frame["text"], or the rows as dicts: frame.to_dict("records") in pandas, '
+            "frame.to_dicts() in Polars, or table.to_pylist() in Arrow"
+        )
+    if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | AsyncIterable):
+        raise values.wrong_type(inputs, "a stream's input", "a list or an iterator of inputs")
 
 
 def decide(

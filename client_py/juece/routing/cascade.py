@@ -8,12 +8,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
+from juece._client.calls import check_inputs
 from juece.api import Api
 from juece.errors import JueceError
 from juece.questions import Item, Question
 from juece.results import DecideResult
 from juece.routing.policies import Outcome, Policy
-from juece.values import Json, wrong_type
+from juece.values import Json
 
 IN_FLIGHT = 16  # calls to later stages at once; their servers batch them
 AHEAD = 1024  # outcomes that may wait behind an unfinished one
@@ -47,8 +48,7 @@ class Cascade:
         self, states: Iterable[Json | Item], questions: Mapping[str, Question]
     ) -> Generator[Routed, None, None]:
         """`decide` for each state or Item, in input order."""
-        if isinstance(states, str | bytes | Mapping):
-            raise wrong_type(states, "a stream's input", "a list or an iterator of inputs")
+        check_inputs(states)
         ready: SimpleQueue[Routed | Future[Routed] | BaseException | None] = SimpleQueue()
         room, left, pool = threading.Semaphore(AHEAD), threading.Event(), ThreadPoolExecutor(IN_FLIGHT)
 

@@ -17,6 +17,7 @@ import juece
 from juece import AsyncClient, Client, Noul
 from juece.v1 import decision_pb2 as pb
 from juece_cli import main
+from tests.languages.programs import EMOJI, TYPES
 from tests.servers import ROOT, TINY, free_port, run
 
 QUESTIONS = {"q": Noul("?")}
@@ -128,6 +129,20 @@ def test_decide_takes_a_task_and_standard_input(server, client, tmp_path):
     printed = json.loads(done.stdout)
     assert printed["answers"]["n"]["score"] == pytest.approx(expected.answers["n"].score, abs=1e-3)
     assert [entity["text"] for entity in printed["entities"]] == [entity.text for entity in expected.entities]
+
+
+def test_decide_takes_a_task_of_types_alone(server, client, tmp_path):
+    (tmp_path / "task.json").write_text(json.dumps({"types": TYPES}))
+    done = run("decide", EMOJI, "--task", tmp_path / "task.json", "--target", server.target)
+    found = [f"[{entity.start}:{entity.end}]" for entity in client.extract(EMOJI, TYPES).entities]
+    assert found and [line.split()[-2] for line in done.stdout.splitlines()] == found
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_pipe_gets_utf8_whatever_the_locale(server, options):
+    asked = "雨", "-q", "去哪？", "-o", "山😀", "-o", "家", "--target", server.target
+    done = run("decide", *asked, *options, env={"PYTHONIOENCODING": "cp1252"}, encoding="utf-8")
+    assert done.returncode == 0 and "山😀" in done.stdout
 
 
 def test_decide_refuses_input_in_another_encoding():

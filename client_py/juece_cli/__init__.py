@@ -1,7 +1,9 @@
 """The `juece` command. A subcommand is imported only when it runs."""
 
+import io
 import logging
 import pkgutil
+import sys
 from typing import Any, NamedTuple
 
 import click
@@ -75,3 +77,6 @@ class LazyGroup(click.Group):
 @click.version_option(package_name="juece")
 def main() -> None:
     """Serve and call decision models. Options can be set in the environment, like JUECE_SERVE_PORT."""
+    # A pipe on Windows, or in a legacy locale, could not hold Chinese or the bars. Files are UTF-8 too.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")

@@ -10,7 +10,7 @@ import click
 
 from juece.client import Client
 from juece.questions import Choice, Noul, Question, Score
-from juece.results import Answer
+from juece.results import Answer, DecideResult, ExtractResult
 from juece_cli.connect import with_client
 from juece_cli.paths import FILE
 from juece_cli.terminal import printable
@@ -47,21 +47,25 @@ def decide(
     if (question is None) == (task is None) or (task and (options or levels)):
         raise click.UsageError("give either --question, with any options or levels, or --task")
     text = _read_input() if state == "-" else state
+    result: DecideResult | ExtractResult
     if task:
         from juece.task_file import load_task  # needs the data extra
 
         read = load_task(task)
         if read.tournament is not None:
             raise click.UsageError("take `tournament` out of the task: a long choice is played anyway")
-        result = client.decide(
-            text, read.questions, types=read.types, threshold=read.threshold, orders=read.orders
-        )
+        if read.questions:
+            result = client.decide(
+                text, read.questions, types=read.types, threshold=read.threshold, orders=read.orders
+            )
+        else:
+            result = client.extract(text, read.types or (), threshold=read.threshold)
     else:
         result = client.decide(text, {"q": _ask(question, options, levels)})
     if as_json:
         click.echo(json.dumps(result.to_json(), ensure_ascii=False))
         return
-    for name, answer in result.answers.items():
+    for name, answer in getattr(result, "answers", {}).items():
         _draw(name if task else str(question), answer)
     for entity in result.entities:
         click.echo(

@@ -92,3 +92,16 @@ def test_faults_of_the_job_stop_it(label):
         label()(pa.table({"text": ["x"], "q": ["y"]}))
     with pytest.raises(InvalidArgumentError, match="limit"):
         label(Task({"q": Noul("7" * 17_000)}))
+
+
+def test_the_manuals_example_ends_on_two_cores(tmp_path):
+    manual = (ROOT / "docs/deployment.md").read_text().partition("## Ray Data")[2]
+    example = manual.partition("```python")[2].partition("```")[0].replace('"starter"', repr(str(TINY)))
+    (tmp_path / "triage.yaml").write_text(json.dumps(TASK))
+    (tmp_path / "tickets").mkdir()
+    pq.write_table(pa.table({"text": ["雨", "雪"]}), tmp_path / "tickets/0.parquet")
+    program = f"from juece_server.workers.ray.session import join\njoin('local', cores=2)\n{example}"
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        env = {**os.environ, "RAY_TMPDIR": folder}
+        subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, env=env, timeout=200)
+    assert pq.read_table(tmp_path / "labelled")["error"].to_pylist() == [None, None]

@@ -1,9 +1,10 @@
 """Binds the functions in `calls` as blocking or awaitable methods, with their signatures and docstrings."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from functools import wraps
-from typing import Any, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
 from juece._client import calls
 from juece._client.calls import Call, StreamCall
@@ -11,35 +12,34 @@ from juece.results import StreamItem
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Method: TypeAlias = Callable[Concatenate[Any, P], T]
 
 
-class _Method(Generic[P, T]):
-    def __init__(self, build: Callable[P, object], runner: str) -> None:
-        self._build, self._runner = build, runner
+def _method(build: Callable[..., object], runner: str) -> Callable[..., Any]:
+    @wraps(build)
+    def method(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self, runner)(build(*args, **kwargs))
 
-    def __get__(self, api: object, owner: type | None = None) -> Callable[P, T]:
-        @wraps(self._build)
-        def method(*args: P.args, **kwargs: P.kwargs) -> T:
-            result: T = getattr(api, self._runner)(self._build(*args, **kwargs))
-            return result
-
-        return method
+    given = inspect.signature(build)
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    vars(method)["__signature__"] = given.replace(parameters=[own, *given.parameters.values()])
+    return method
 
 
 def _blocking(build: Callable[P, Call[T]]) -> _Method[P, T]:
-    return _Method(build, "_call")
+    return _method(build, "_call")
 
 
 def _iterating(build: Callable[P, StreamCall[T]]) -> _Method[P, Generator[StreamItem[T], None, None]]:
-    return _Method(build, "_stream")
+    return _method(build, "_stream")
 
 
 def _awaitable(build: Callable[P, Call[T]]) -> _Method[P, Coroutine[Any, Any, T]]:
-    return _Method(build, "_call")
+    return _method(build, "_call")
 
 
 def _async_iterating(build: Callable[P, StreamCall[T]]) -> _Method[P, AsyncGenerator[StreamItem[T], None]]:
-    return _Method(build, "_stream")
+    return _method(build, "_stream")
 
 
 class Api(ABC):

@@ -1,13 +1,14 @@
 """The SDK's methods on a model in this process."""
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from juece._client.calls import Call, StreamCall
 from juece.api import Api
@@ -22,13 +23,14 @@ from juece_server.workers.placement import Settings, on_a_thread
 T = TypeVar("T")
 
 _CLOSED = "the pipeline is closed, or the main thread has ended"
+_FORKED = "a Pipeline works only in the process that loaded it: load one in each, or share a server"
 
 
 class Pipeline(Api):
     """The server without the network. Threads may share it while the main one lives, and are batched."""
 
     def __init__(self, settings: Settings) -> None:
-        self._service = Service(settings, on_a_thread)
+        self._service, self._process = Service(settings, on_a_thread), os.getpid()
         self._loop = asyncio.new_event_loop()
         # Also for a pipeline that is dropped without being closed.
         self._end = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
@@ -66,6 +68,9 @@ class Pipeline(Api):
             self._wait(self._service.stop())
             self._stop_loop()
 
+    def __reduce__(self) -> NoReturn:
+        raise FailedPreconditionError(_FORKED)
+
     def _stop_loop(self) -> None:
         with self._lock:
             self._end()
@@ -93,6 +98,9 @@ class Pipeline(Api):
                 self._wait(batches.aclose())
 
     def _wait(self, work: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
+        if os.getpid() != self._process:  # a fork copies none of its threads
+            work.close()
+            raise FailedPreconditionError(_FORKED)
         with self._lock:
             if not (self._end.alive and threading.main_thread().is_alive()):
                 work.close()

@@ -1,6 +1,8 @@
 """What the two clients share: channels, credentials and errors."""
 
 import os
+import re
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -9,13 +11,15 @@ from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import grpc
 
 from juece import errors
 from juece._client.calls import Call, StreamCall
 from juece._client.replicas import Replica, Replicas, ip_of, split
-from juece._client.retries import Patience, is_passing
+from juece._client.retries import CutError, Patience, is_passing
+from juece._client.spread import TOO_LARGE
 from juece._client.stream import Stream
 from juece._client.window import check_size
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
@@ -29,6 +33,7 @@ FIRST_CONTACT = 3.0  # with no timeout given, a server that has never answered i
 
 _OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.use_local_subchannel_pool", 1),  # or a forked process would share its parent's connection
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
@@ -84,11 +89,22 @@ class Connection:
             raise errors.FailedPreconditionError(
                 f"the API key would travel to {remote[0]} in clear: use TLS, or the insecure option"
             )
-        self.target = ",".join(targets)
+        self.target, self._targets = ",".join(targets), targets
         self._timeout, self._retry, self._closed = timeout, retry, False
         self._metadata = (("authorization", f"Bearer {key}"),) if key else ()
         self._credentials = (tls if isinstance(tls, Tls) else Tls()).credentials() if tls else None
-        self._replicas, self._lock = Replicas(targets), threading.Lock()
+        self._start_afresh()
+        _connections.add(self)
+        self._remake = partial(
+            type(self), targets, api_key=api_key, tls=tls, timeout=timeout, retry=retry, insecure=insecure
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as a pool's worker gets one, makes its own connections."""
+        return self._remake, ()
+
+    def _start_afresh(self) -> None:
+        self._replicas, self._lock = Replicas(self._targets), threading.Lock()
         self._channels: dict[Replica, tuple[Any, Any]] = {}  # each with its stub
 
     def _open(self, replica: Replica) -> tuple[Any, Any]:
@@ -142,6 +158,11 @@ class Connection:
     def _check_open(self) -> None:
         if self._closed:
             raise errors.FailedPreconditionError("the client is closed")
+        if any(replica.calls for replica in _inherited):
+            raise errors.FailedPreconditionError(
+                "this process was forked during a call or a stream, which gRPC does not survive. "
+                'Start the pool first, or use the "spawn" start method'
+            )
 
     def _turns(self, method: str) -> Iterator[AbstractContextManager[Any]]:
         """One try of a call: each replica's turn, until one answers or fails for good."""
@@ -180,11 +201,30 @@ class Connection:
             code = grpc.StatusCode.UNAVAILABLE
             if REQUEST_ID not in trailers:
                 message = f"no Juece server answers at {replica}: {message}"
+        if REQUEST_ID not in trailers:  # the server did not say this
+            if code == grpc.StatusCode.INTERNAL and "RST_STREAM" in message:
+                return CutError(f"the call to {replica} was cut on its way, as by a proxy: {message}")
+            if code == grpc.StatusCode.UNKNOWN and re.search(r"\b413\b", message):
+                return errors.ResourceExhaustedError(f"{replica}: {TOO_LARGE}")
         error = errors.error_for(code, message)
         error.request_id = trailers.get(REQUEST_ID)
         if isinstance(error, errors.ResourceExhaustedError) and trailers.get(PUSHBACK, "").isdigit():
             error.retry_after = int(trailers[PUSHBACK]) / 1000
         return error
+
+
+_connections: WeakSet[Connection] = WeakSet()
+_inherited: dict[Replica, object] = {}  # a parent process's channels, which are neither used nor closed here
+
+
+def _leave_channels_to_the_parent() -> None:
+    for connection in _connections:
+        _inherited.update(connection._channels)
+        connection._start_afresh()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_channels_to_the_parent)
 
 
 def is_loopback(host: str) -> bool:

@@ -12,6 +12,10 @@ from juece.errors import UnavailableError
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, max=2)
 
 
+class CutError(UnavailableError):
+    """Something between the client and the server reset the call."""
+
+
 class Patience:
     """One deadline over all tries of a call, or over a stream's tries to get going again."""
 

@@ -8,14 +8,23 @@ from collections.abc import Sequence
 from typing import Any, Generic
 
 from juece._client.replicas import Replica
-from juece._client.retries import Patience, is_passing
+from juece._client.retries import CutError, Patience, is_passing
 from juece._client.window import BATCH_ITEMS, Entry, Window
-from juece.errors import DeadlineExceededError, InternalError, JueceError, UnavailableError
+from juece.errors import (
+    DeadlineExceededError,
+    InternalError,
+    JueceError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from juece.results import R
 
 # One of several servers holds a few items, plus as many as it answered in about that many seconds.
 FEW, HORIZON = 4, 3.0
 STEADY = 5.0  # a call that lasted this many seconds was working, though it had nothing to answer
+# By default nginx cuts a call at 1 MiB. A stream that was cut so goes on in calls of at most this size.
+PROXY_BYTES = 1_000_000
+TOO_LARGE = "a proxy seems to refuse a request this large; in nginx, set client_max_body_size 0"
 
 
 class Leg:
@@ -26,6 +35,7 @@ class Leg:
         self.call: Any = None
         self.ends = 0  # counts calls, so that a stale sender can tell
         self.failures = 0  # in a row
+        self.items = self.bytes = 0  # that the present call has carried
         self.sent: deque[Entry] = deque()
         self.request_id: str | None = None  # once the server has accepted the present call
         self._opened = self._heard = self._pace = 0.0
@@ -55,6 +65,7 @@ class Spread(Generic[R]):
         self.window, self._patience = window, patience
         self.legs: dict[Replica, Leg] = {}
         self.closed = False
+        self._call_bytes = math.inf
         self._error: Exception | None = None
 
     def adopt(self, replicas: Sequence[Replica]) -> list[Leg]:
@@ -102,19 +113,29 @@ class Spread(Generic[R]):
 
     def next_message(self, leg: Leg, call: int) -> Any | None:
         """The next batch, or None if this call has nothing more to send."""
-        return None if self._has_sent_all(leg, call) else self.window.batch(self._room(leg), leg.sent)
+        if self._has_sent_all(leg, call):
+            return None
+        message, size = self.window.batch(self._room(leg), self._call_bytes - leg.bytes, leg.sent)
+        leg.items, leg.bytes = leg.items + len(message.items), leg.bytes + size
+        return message
 
     def ended(self, leg: Leg, error: Exception | None) -> float:
         """A leg's call is over, and what it left unanswered goes to any leg. Returns the seconds to pause."""
         if leg.call:
             leg.call.cancel()
         self._note_progress()
-        leg.failures = 1 if leg.is_working() else leg.failures + 1
+        as_planned = self._call_bytes == PROXY_BYTES and leg.bytes > 0 and not (error or leg.sent)
+        if isinstance(error, CutError) and leg.bytes > PROXY_BYTES:
+            self._call_bytes, as_planned = PROXY_BYTES, leg.items > 1  # smaller calls may pass
+            error = ResourceExhaustedError(f"{leg.replica}: {TOO_LARGE}")
+        leg.failures = 0 if as_planned else 1 if leg.is_working() else leg.failures + 1
         self.window.put_back(leg.sent)
         leg.sent.clear()
         leg.call, leg.request_id, leg.ends = None, None, leg.ends + 1
+        leg.items = leg.bytes = 0
         pause = random.uniform(0.05, 0.2) * min(leg.failures, 8)
-        if self.wants(leg):
+        pause += getattr(error, "retry_after", None) or 0
+        if self.wants(leg) and not as_planned:
             error = error or UnavailableError(f"{leg.replica} ended the stream early")
             # gRPC reports some broken writes as INTERNAL.
             passing = is_passing(error) or isinstance(error, InternalError | DeadlineExceededError)
@@ -128,6 +149,8 @@ class Spread(Generic[R]):
 
     def _has_sent_all(self, leg: Leg, call: int) -> bool:
         if self.closed or call != leg.ends or leg.replica.retired:
+            return True
+        if leg.bytes and leg.bytes + self.window.least_batch() > self._call_bytes:
             return True
         # While another server holds items, this call stays open: they may come back.
         finished = self.window.ended and not self.window.unsent

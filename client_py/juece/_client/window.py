@@ -70,17 +70,21 @@ class Window(Generic[R]):
         self.unsent.append(entry)
         self._bytes += entry.size
 
-    def batch(self, most: int, sent: deque[Entry]) -> Any:
-        """A message of the oldest unsent entries, which move to `sent`."""
+    def least_batch(self) -> int:
+        """The bytes of a message of the next entry alone."""
+        return self._shared_size + self.unsent[0].size if self.unsent else 0
+
+    def batch(self, most: int, most_bytes: float, sent: deque[Entry]) -> tuple[Any, int]:
+        """A message of the oldest unsent entries, which move to `sent`, and no less than its size."""
         message, size = type(self._shared)(), self._shared_size
         message.CopyFrom(self._shared)
         for count in range(min(most, BATCH_ITEMS, len(self.unsent))):
-            size += self.unsent[0].size
-            if count and size > BATCH_BYTES:
+            if count and size + self.unsent[0].size > min(most_bytes, BATCH_BYTES):
                 break
+            size += self.unsent[0].size
             sent.append(self.unsent.popleft())
             message.items.append(sent[-1].message)
-        return message
+        return message, size
 
     def put_back(self, entries: Iterable[Entry]) -> None:
         self.unsent = deque(sorted([*entries, *self.unsent], key=lambda entry: entry.position))

@@ -81,7 +81,7 @@ export class Client {
     const request = create(pb.FillSlotsRequestSchema, {
       query: text(query, "query"),
       instructions: value(schema.instructions, "instructions"),
-      intents: writeIntents(schema.intents),
+      intents: writeIntents(schema),
       threshold: options.threshold,
     });
     return results.readFillSlots(await this.#connection.call(method.fillSlots, request, options), request);

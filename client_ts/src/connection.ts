@@ -12,7 +12,7 @@ import {
 } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
 import { status as Code } from "@grpc/grpc-js";
-import { JueceError, invalid, messageOf } from "./errors.js";
+import { CutError, JueceError, invalid, messageOf, tooLarge } from "./errors.js";
 
 const DEFAULT_TIMEOUT_MS = 120_000;
 const FIRST_CONTACT_MS = 3000; // with no timeout given, a server that has never answered is probably not there
@@ -106,7 +106,7 @@ export class Connection {
         return fromBinary<O>(method.output, reply);
       } catch (failure) {
         const error = this.translate(failure, options.signal);
-        if (error.code !== Code.UNAVAILABLE && error.retryAfterMs === undefined) throw error;
+        if (!isPassing(error)) throw error;
         await tries.pause(error);
       }
     }
@@ -137,10 +137,18 @@ export class Connection {
     if (failure instanceof JueceError) return failure;
     const { code, details, metadata } = failure as grpc.ServiceError;
     if (!metadata) throw failure;
+    const requestId = metadata.get("x-request-id")[0]?.toString();
+    if (requestId === undefined) {
+      if (code === Code.UNKNOWN && /\b413\b/.test(details)) return tooLarge(this.target);
+      if (code === Code.INTERNAL && details.includes("RST_STREAM")) {
+        const message = `the call to ${this.target} was cut on its way, as by a proxy: ${details}`;
+        return new CutError(Code.UNAVAILABLE, message);
+      }
+    }
     // A server that is cut off cancels its calls.
     const lost = code === Code.UNAVAILABLE || code === Code.CANCELLED;
     const error = lost ? this.unavailable(details) : new JueceError(code, details);
-    error.requestId = metadata.get("x-request-id")[0]?.toString();
+    error.requestId = requestId;
     this.reached ||= error.requestId !== undefined;
     const pushback = String(metadata.get("grpc-retry-pushback-ms")[0]);
     if (code === Code.RESOURCE_EXHAUSTED && /^\d+$/.test(pushback)) error.retryAfterMs = Number(pushback);
@@ -198,6 +206,10 @@ export class Tries {
     if (connection.options.retry === false || wait >= left) throw error;
     await sleep(wait, undefined, { signal: options.signal }).catch(() => connection.check(options.signal));
   }
+}
+
+export function isPassing(error: JueceError): boolean {
+  return error.code === Code.UNAVAILABLE || error.retryAfterMs !== undefined;
 }
 
 /** `beside` counts the bytes that will travel in the same message. */

@@ -14,6 +14,22 @@ export class JueceError extends Error {
   ) {
     super(message);
   }
+
+  /** `JSON.stringify` would leave out the message. */
+  toJSON(): object {
+    return { ...this, message: this.message };
+  }
+}
+
+/** Something between the client and the server reset the call, or refused it for its size. */
+export class CutError extends JueceError {}
+
+export function tooLarge(target: string): JueceError {
+  const advice = "in nginx, set client_max_body_size 0";
+  return new CutError(
+    Code.RESOURCE_EXHAUSTED,
+    `${target}: a proxy seems to refuse a request this large; ${advice}`,
+  );
 }
 
 export function invalid(message: string): JueceError {

@@ -5,10 +5,12 @@ import { invalid } from "./errors.js";
 import * as pb from "./gen/juece/v1/decision_pb.js";
 import { type Json, type Ordered, entries, text, value } from "./values.js";
 
+const SIDES = new Map(Object.entries({ true: "true", yes: "true", false: "false", no: "false" }));
+
 export interface Noul {
   type: "noul";
   instructions?: Json;
-  criteria?: { true?: Json; false?: Json };
+  criteria?: { true?: Json; false?: Json; yes?: Json; no?: Json };
 }
 
 export interface Choice<K extends string = string> {
@@ -81,8 +83,9 @@ export function writeTypes(types: Types): pb.EntityType[] {
   return entries(types, "types").map(([name, description]) => writeType(name, description));
 }
 
-export function writeIntents(intents: Schema["intents"]): pb.Intent[] {
-  return entries(intents, "intents").map(([name, intent = {}]) => {
+export function writeIntents(schema: Schema): pb.Intent[] {
+  checkFields(schema, "schema", ["instructions", "intents"]);
+  return entries(schema.intents, "intents").map(([name, intent = {}]) => {
     const where = `intent ${JSON.stringify(name)}`;
     checkFields(intent, where, ["description", "slots"]);
     const slots = entries(intent.slots ?? [], `${where}: slots`).map(([key, slot = {}]) => {
@@ -101,16 +104,7 @@ function writeKind({ type, criteria }: Question, where: string) {
   const field = `${where}: criteria`;
   switch (type) {
     case "noul":
-      if (typeof (criteria ?? {}) !== "object" || Symbol.iterator in (criteria ?? {})) {
-        throw invalid(`${field} must be an object`);
-      }
-      return {
-        case: type,
-        value: {
-          trueDescription: value(criteria?.true, field),
-          falseDescription: value(criteria?.false, field),
-        },
-      };
+      return { case: type, value: writeNoul(criteria ?? {}, field) };
     case "choice": {
       const options = entries(criteria, field).map(([key, about]) => ({
         key,
@@ -126,6 +120,22 @@ function writeKind({ type, criteria }: Question, where: string) {
   }
 }
 
+function writeNoul(criteria: NonNullable<Noul["criteria"]>, field: string) {
+  if (typeof criteria !== "object" || Symbol.iterator in criteria)
+    throw invalid(`${field} must be an object`);
+  const sides = new Map<string, Json>();
+  for (const [key, about] of Object.entries(criteria)) {
+    const side = SIDES.get(key.toLowerCase());
+    if (!side) throw unknownField(field, key, [...SIDES.keys()]);
+    if (sides.has(side)) throw invalid(`${field}: the key "${side}" is given twice`);
+    sides.set(side, about);
+  }
+  return {
+    trueDescription: value(sides.get("true"), field),
+    falseDescription: value(sides.get("false"), field),
+  };
+}
+
 function writeType(name: string, description?: string | null): pb.EntityType {
   return create(pb.EntityTypeSchema, {
     name: text(name, "a type's name"),
@@ -137,9 +147,9 @@ function writeType(name: string, description?: string | null): pb.EntityType {
 function checkFields(given: unknown, where: string, allowed: string[]): void {
   if (typeof given !== "object" || given === null) throw invalid(`${where} must be an object`);
   const unknown = Object.keys(given).find((key) => !allowed.includes(key));
-  if (unknown !== undefined) {
-    throw invalid(
-      `${where} has the unknown field ${JSON.stringify(unknown)}; it takes ${allowed.join(", ")}`,
-    );
-  }
+  if (unknown !== undefined) throw unknownField(where, unknown, allowed);
+}
+
+function unknownField(where: string, key: string, allowed: string[]): Error {
+  return invalid(`${where} has the unknown field ${JSON.stringify(key)}; it takes ${allowed.join(", ")}`);
 }

@@ -110,7 +110,7 @@ export function readExtract(reply: pb.ExtractResponse, request: pb.ExtractReques
 
 export function readFillSlots(reply: pb.FillSlotsResponse, request: pb.FillSlotsRequest): FillSlotsResult {
   const { intent, intentProbability } = reply;
-  const [spans, slots] = [readSpans(reply.spans, request.query), new Map<string, string>()];
+  const [spans, slots] = [readSpans(reply.spans, request.query), printable(new Map<string, string>())];
   for (const { label, text } of spans) if (!slots.has(label)) slots.set(label, text);
   return { intent, intentProbability, slots, spans, ...readResult(reply) };
 }
@@ -128,7 +128,12 @@ function readAnswer({ value, probabilities, confidence, legend, tournament, wind
 }
 
 function readProbabilities<K extends string>(list: pb.Probability[]): Map<K, number> {
-  return new Map(list.map(({ key, probability }) => [key as K, probability]));
+  return printable(new Map(list.map(({ key, probability }) => [key as K, probability])));
+}
+
+/** `JSON.stringify` would write a Map as {}. */
+function printable<K extends string, V>(map: Map<K, V>): Map<K, V> {
+  return Object.defineProperty(map, "toJSON", { value: () => Object.fromEntries(map) });
 }
 
 function readSpans(spans: pb.Entity[], source: string): Entity[] {

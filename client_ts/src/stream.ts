@@ -2,12 +2,14 @@
 
 import { type DescMethod, type Message, fromBinary } from "@bufbuild/protobuf";
 import { type ClientDuplexStream, status as Code } from "@grpc/grpc-js";
-import { type CallOptions, type Connection, Tries, encode } from "./connection.js";
-import { JueceError, invalid } from "./errors.js";
+import { type CallOptions, type Connection, Tries, encode, isPassing } from "./connection.js";
+import { CutError, JueceError, invalid, tooLarge } from "./errors.js";
 import type * as pb from "./gen/juece/v1/decision_pb.js";
 
 const [MAX_ITEMS, MAX_BYTES] = [2048, 8 << 20]; // read ahead of the results
 const [BATCH_ITEMS, BATCH_BYTES] = [256, 1 << 20];
+// By default nginx cuts a call at 1 MiB. A stream that was cut so goes on in calls of at most this size.
+const PROXY_BYTES = 1_000_000;
 
 /** An input that has its own id. */
 export class Item<S> {
@@ -47,6 +49,8 @@ export class Stream<S, Request, Reply, R> {
   readonly #window: Entry<Request>[] = []; // unanswered, oldest first
   #bytes = 0; // in the window
   #sent = 0; // of the window's entries, on this connection
+  #carried = { items: 0, bytes: 0 }; // by the present call
+  #callBytes = Infinity;
   #answered = 0;
   #ended = false; // no more inputs will come
   #failure?: { thrown: unknown }; // by the caller's iterator
@@ -77,13 +81,18 @@ export class Stream<S, Request, Reply, R> {
         const answered = this.#answered;
         const { error, accepted } = yield* this.#attempt(tries);
         if (this.#done) break;
+        if (error instanceof CutError && this.#carried.bytes > PROXY_BYTES) {
+          if (this.#carried.items === 1) throw tooLarge(this.connection.target);
+          this.#callBytes = PROXY_BYTES;
+          continue;
+        }
         // gRPC reports some broken connections as INTERNAL.
-        if (error.code !== Code.UNAVAILABLE && error.code !== Code.INTERNAL) throw error;
+        if (error && !isPassing(error) && error.code !== Code.INTERNAL) throw error;
         // A server that accepts streams and never answers them uses up the time as one that is down does.
         if (accepted && (this.#answered > answered || !this.#window.length)) {
           tries = new Tries(this.connection, this.options);
         }
-        await tries.pause(error);
+        if (error) await tries.pause(error);
       }
       if (this.#failure) throw this.#failure.thrown;
     } finally {
@@ -96,8 +105,8 @@ export class Stream<S, Request, Reply, R> {
     return this.#ended && !this.#window.length;
   }
 
-  /** Yields what one connection answers, and returns why it ended. */
-  async *#attempt(tries: Tries): AsyncGenerator<StreamItem<R>, { error: JueceError; accepted: boolean }> {
+  /** Yields what one connection answers, and returns why it ended, unless that was the plan. */
+  async *#attempt(tries: Tries): AsyncGenerator<StreamItem<R>, { error?: JueceError; accepted: boolean }> {
     const { connection, options, rpc } = this;
     const call = connection.open(rpc.method, options.signal);
     const timer = setTimeout(
@@ -110,9 +119,9 @@ export class Stream<S, Request, Reply, R> {
       connection.reached = true;
       acceptedAt = performance.now();
     });
-    [this.#call, this.#sent] = [call, 0];
+    [this.#call, this.#sent, this.#carried] = [call, 0, { items: 0, bytes: 0 }];
     this.#flush();
-    let error = connection.unavailable("the stream ended early");
+    let error: JueceError | undefined;
     try {
       for await (const bytes of call) {
         for (const item of (fromBinary(rpc.method.output, bytes) as Replies<Reply>).items) {
@@ -120,6 +129,7 @@ export class Stream<S, Request, Reply, R> {
           yield this.#match(item);
         }
       }
+      if (!call.writableEnded || this.#sent) error = connection.unavailable("the stream ended early");
     } catch (failure) {
       error = connection.translate(failure, options.signal);
     } finally {
@@ -177,13 +187,17 @@ export class Stream<S, Request, Reply, R> {
     while (this.#sent < this.#window.length) {
       // Protobuf reads messages that are laid end to end as one, so each item is encoded only once.
       const parts = [this.#shared];
-      let size = this.#shared.length;
+      const room = this.#callBytes - this.#carried.bytes;
+      let size = this.#shared.length + 5; // with gRPC's prefix
+      if (this.#carried.items && size + this.#window[this.#sent]!.bytes.length > room) return void call.end();
       for (const { bytes } of this.#window.slice(this.#sent, this.#sent + BATCH_ITEMS)) {
+        if (parts.length > 1 && size + bytes.length > Math.min(room, BATCH_BYTES)) break;
         size += bytes.length;
-        if (parts.length > 1 && size > BATCH_BYTES) break;
         parts.push(bytes);
       }
       this.#sent += parts.length - 1;
+      this.#carried.items += parts.length - 1;
+      this.#carried.bytes += size;
       call.write(Buffer.concat(parts));
     }
     if (this.#ended) call.end();

@@ -2,11 +2,16 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
+	"math"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -17,7 +22,15 @@ const (
 	windowItems     = 256 // read ahead of the results
 	maxMessageBytes = 4 << 20
 	firstPause      = 100 * time.Millisecond
+	// By default nginx cuts a call at 1 MiB. A stream that was cut so goes on in calls of at most this size.
+	proxyBytes = 1_000_000
 )
+
+// errNextCall ends a call after which the next may start at once.
+var errNextCall = errors.New("the call is full")
+
+// A load is what one call has carried.
+type load struct{ items, bytes atomic.Int64 }
 
 // An outcome has a result or an error, never both.
 type outcome struct {
@@ -36,6 +49,7 @@ type stream struct {
 	handle     func(outcome) error
 	unanswered []entry
 	taken      int
+	callBytes  int64         // the most that one call may carry
 	pause      time.Duration // before the next connection
 	waited     time.Duration // since the server last worked
 }
@@ -49,9 +63,12 @@ func decideAll(
 	patience time.Duration,
 	handle func(outcome) error,
 ) error {
-	s := stream{inputs: inputs, handle: handle, pause: firstPause}
+	s := stream{inputs: inputs, handle: handle, callBytes: math.MaxInt64, pause: firstPause}
 	for {
 		err := s.attempt(ctx, client)
+		if err == errNextCall {
+			continue
+		}
 		// A server that is cut off cancels its calls, and gRPC reports some broken writes as Internal.
 		code := status.Code(err)
 		if (code != codes.Unavailable && code != codes.Canceled && code != codes.Internal) || s.waited >= patience {
@@ -88,7 +105,9 @@ func (s *stream) attempt(ctx context.Context, client pb.DecisionServiceClient) e
 		close(outgoing)
 	}
 	replies, ended := make(chan *pb.DecideStreamResponse), make(chan error, 1)
-	go send(ctx, call, outgoing)
+	var carried load
+	answered := s.taken - len(s.unanswered)
+	go send(ctx, call, outgoing, s.callBytes, &carried)
 	go func() { ended <- receive(ctx, call, replies) }()
 
 	for {
@@ -111,15 +130,32 @@ func (s *stream) attempt(ctx context.Context, client pb.DecisionServiceClient) e
 				}
 			}
 		case err := <-ended:
-			if s.inputs == nil && len(s.unanswered) == 0 {
-				return nil
-			}
-			if err == io.EOF {
-				return status.Error(codes.Unavailable, "the stream ended early")
-			}
-			return err
+			return s.explain(err, call.Trailer(), &carried, s.taken-len(s.unanswered) > answered)
 		}
 	}
+}
+
+// explain says what the end of a call means for the stream.
+func (s *stream) explain(err error, trailer metadata.MD, carried *load, progressed bool) error {
+	cut := status.Code(err) == codes.Internal && strings.Contains(err.Error(), "RST_STREAM")
+	switch {
+	case s.inputs == nil && len(s.unanswered) == 0:
+		return nil
+	case err == io.EOF && progressed && s.callBytes == proxyBytes:
+		return errNextCall
+	case err == io.EOF:
+		return status.Error(codes.Unavailable, "the stream ended early")
+	case cut && carried.bytes.Load() > proxyBytes && carried.items.Load() > 1:
+		s.callBytes = proxyBytes
+		return errNextCall
+	case cut && carried.bytes.Load() > proxyBytes:
+		return status.Error(codes.ResourceExhausted, "a proxy seems to refuse a request this large; in nginx, set client_max_body_size 0")
+	case cut:
+		return status.Errorf(codes.Unavailable, "the call was cut on its way, as by a proxy: %v", err)
+	case status.Code(err) == codes.ResourceExhausted && len(trailer.Get("grpc-retry-pushback-ms")) > 0:
+		return status.Errorf(codes.Unavailable, "the server is busy: %v", err)
+	}
+	return err
 }
 
 func (s *stream) add(request *pb.DecideRequest) *pb.DecideStreamRequest {
@@ -152,16 +188,25 @@ func (s *stream) match(item *pb.DecideStreamResponse_Item) error {
 	return s.handle(done)
 }
 
-func send(ctx context.Context, call pb.DecisionService_DecideStreamClient, outgoing <-chan *pb.DecideStreamRequest) {
+func send(
+	ctx context.Context,
+	call pb.DecisionService_DecideStreamClient,
+	outgoing <-chan *pb.DecideStreamRequest,
+	callBytes int64,
+	carried *load,
+) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case message, ok := <-outgoing:
-			if !ok {
+			size := int64(proto.Size(message)) + 5 // with gRPC's prefix
+			if !ok || (carried.items.Load() > 0 && carried.bytes.Load()+size > callBytes) {
 				call.CloseSend()
 				return
 			}
+			carried.items.Add(1)
+			carried.bytes.Add(size)
 			if call.Send(message) != nil {
 				return // Recv gives the cause
 			}

@@ -25,7 +25,9 @@ import { Client, Code, Item, JsonText, choice, noul, score } from "juece";
 const input = JSON.parse(process.env.INPUT);
 const questions = { q: noul("坏了吗？") };
 const named = (error) => `${error.name === "JueceError" ? Code[error.code] : error.name}: ${error.message}`;
-const plain = (_, part) => (part instanceof Map ? [...part] : part instanceof Error ? named(part) : part);
+function plain(key, part) {
+  return this[key] instanceof Map ? [...this[key]] : this[key] instanceof Error ? named(this[key]) : part;
+}
 const print = (value) => console.log(JSON.stringify(value, plain));
 const failure = (promise) => promise.then(() => "OK", (error) => error);
 """

@@ -145,6 +145,9 @@ def test_bad_input_names_its_cause(node, server):
         "client.decide(undefined, questions)": "state is required",
         'client.decide("7".repeat(5e6), questions)': "bytes; the limit",
         'client.decide("x", { q: { type: "noul", instruction: "?" } })': 'unknown field "instruction"',
+        'client.decide("x", { q: noul("?", { ture: "x" }) })': 'unknown field "ture"',
+        'client.decide("x", { q: noul("?", { true: "x", Yes: "y" }) })': "given twice",
+        'client.fillSlots("x", { instruction: "?", intents: ["a"] })': 'unknown field "instruction"',
         'client.decide("x", { q: { type: "bool" } })': "type must be",
         'client.decide("x", questions, { orders: 1.5 })': "orders",
         'client.decide("x", questions, { timeoutMs: NaN })': "timeoutMs",
@@ -277,3 +280,36 @@ def test_it_gives_up_on_a_server_that_is_absent_or_never_answers(node, scripted)
     *absent, broken = node(script, absent=f"127.0.0.1:{free_port()}", broken=scripted.target).finish()
     assert [error.startswith("UNAVAILABLE: no Juece server answers") for error in absent] == [True, True]
     assert broken == "INTERNAL: as scripted" and 1 < len(scripted.tries) < 15
+
+
+def test_a_nouls_criteria_are_read_as_in_python(node, server, client):
+    script = """
+    for (const criteria of [{ yes: "坏", no: "好" }, { True: "坏", False: "好" }]) {
+      print((await new Client(input.target).decide("雨", { q: noul("?", criteria) })).answers.q.noul);
+    }
+    """
+    expected = client.decide("雨", {"q": Noul("?", {"true": "坏", "false": "好"})}).answers["q"].noul
+    assert node(script, target=server.target).finish() == [pytest.approx(expected, abs=FLOAT32)] * 2
+
+
+def test_results_keep_everything_in_json(node, server, client):
+    schema = {"intents": {"find": {"slots": {name: {"description": about} for name, about in TYPES.items()}}}}
+    script = """
+    const client = new Client(input.target);
+    const results = [
+      await client.decide("雨", questions),
+      await client.tournament("雨", choice("?", [..."abcde"]), { groupSize: 4 }),
+      await client.fillSlots(input.text, input.schema),
+      await client.info(),
+      (await client.decideStream([null], questions).next()).value,
+    ];
+    for (const result of results) console.log(JSON.stringify(result));
+    """
+    decided, played, filled, info, failed = node(
+        script, target=server.target, text=EMOJI, schema=schema
+    ).finish()
+    expected = client.decide("雨", QUESTIONS).answers["q"].probabilities
+    assert decided["answers"]["q"]["probabilities"] == pytest.approx(expected, abs=FLOAT32)
+    assert sorted(played["ranking"]) == list("abcde") and played["rounds"][0]["groups"][0]["probabilities"]
+    assert filled["slots"] == client.fill_slots(EMOJI, schema).slots != {}
+    assert info["engine"] == "torch" and "state is required" in failed["error"]["message"]

@@ -32,7 +32,11 @@ def test_a_nouls_criteria_are_read_alike_by_the_sdk_http_and_a_task(server, clie
 
 @pytest.mark.parametrize(
     ("criteria", "cause"),
-    [({"ture": "x"}, "unknown field 'ture'"), ({"true": "x", "Yes": "y"}, "'true' is given twice")],
+    [
+        ({"maybe": "x", "false": ""}, "unknown field 'maybe'"),
+        ({"ture": "x"}, "unknown field 'ture'"),
+        ({"true": "x", "Yes": "y"}, "'true' is given twice"),
+    ],
 )
 def test_other_criteria_are_refused(server, client, criteria, cause):
     question = {"type": "noul", "instructions": "?", "criteria": criteria}

@@ -54,6 +54,8 @@ def decide(
         read = load_task(task)
         if read.tournament is not None:
             raise click.UsageError("take `tournament` out of the task: a long choice is played anyway")
+        if read.subject:
+            raise click.UsageError("take `subject` out of the task, and write it into the types' names")
         if read.questions:
             result = client.decide(
                 text, read.questions, types=read.types, threshold=read.threshold, orders=read.orders

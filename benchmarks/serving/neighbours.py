@@ -171,7 +171,7 @@ def measure(model, seconds, only=""):
                 assert process.exitcode <= 0, f"{name}: the neighbour failed"
     lines = [(f"alone, a call takes {alone:.0f} ms; the longest step seen took {watch.step_ms:.0f} ms", True)]
     for name, (calls, probes, megabytes) in found.items():
-        wait, health = max(calls) - alone, max(probes)
+        wait, health = max(max(calls) - alone, 0), max(probes)
         lines.append(
             (
                 f"beside {name}: the slowest of {len(calls)} calls waits {wait:.0f} ms (target: two steps), "

@@ -8,6 +8,7 @@ from itertools import islice
 import click
 import psutil
 
+from benchmarks import shapes
 from benchmarks.serving import neighbours
 from benchmarks.serving.common import comments, judge
 from juece import Noul
@@ -68,14 +69,14 @@ def faults():
 
 @click.command()
 @click.argument("part", type=click.Choice(["faults", "neighbours"]), required=False)
-@click.option("--model", default=str(TINY), help="For the neighbours. It needs a span head.")
-@click.option("--seconds", default=4.0, help="Beside each neighbour.")
+@click.option("--model", help="For the neighbours; it needs a span head.  [default: the 0.8B shape]")
+@click.option("--seconds", default=3.0, help="Beside each neighbour.")
 @click.option("--only", default="", help="Only the neighbours with this in their name.")
 def main(part, model, seconds, only):
     """Run both parts, or one."""
     judge(
         *(faults() if part != "neighbours" else ()),
-        *(neighbours.measure(model, seconds, only) if part != "faults" else ()),
+        *(neighbours.measure(model or shapes.build("0.8b"), seconds, only) if part != "faults" else ()),
     )
 
 

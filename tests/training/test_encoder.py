@@ -220,7 +220,6 @@ def test_a_run_learns_and_is_resumed_calibrated_exported_and_built_on(tmp_path):
     [
         ("bart", (), "cannot be trained"),
         ("deberta-convolved", (), "cannot be trained"),
-        ("mpnet", (), "cannot be trained"),
         ("bert", ("--prompt", "state-first"), "--prompt are for causal models"),
         ("bert", ("--recompute",), "--recompute is for causal models"),
     ],

@@ -146,5 +146,6 @@ class RereadDecision(NliDecision):
     def _combine(self, ask: Ask, found: Floats) -> Floats:
         """The log odds of entailment, in the window where they are highest."""
         entailed = self._family.entailed
-        odds: Floats = found[..., entailed] - np.logaddexp.reduce(np.delete(found, entailed, -1), -1)
-        return odds.max(1)
+        odds = found[..., entailed] - np.logaddexp.reduce(np.delete(found, entailed, -1), -1)
+        best: Floats = odds.max(1)
+        return best

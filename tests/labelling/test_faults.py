@@ -273,6 +273,16 @@ def test_a_pipe_answers_each_row_as_it_comes(desk, stub):
     assert rows[1]["error"].endswith(": cut") and rows[2]["id"] == 3 and desk.files() == ["task.json"]
 
 
+def test_a_pipe_ends_quietly_when_its_reader_leaves(desk):
+    command = [*JUECE, "label", "-", "--task", desk / "task.json", "--target", desk.target]
+    with subprocess.Popen(
+        command, bufsize=0, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    ) as run:
+        run.stdout.close()
+        run.stdin.write(b'{"text": "a"}\n')
+        assert run.stderr.read() == b"" and run.wait() == 1
+
+
 def test_either_end_may_be_a_pipe(desk):
     def run(source, output, lines=None):
         arguments = [source, "--task", desk / "task.json", "--output", output, "--target", desk.target]

@@ -56,7 +56,9 @@ def _open(job: Job) -> tuple[Table, Iterator[Row]]:
     if job.inputs != (STANDARD,):
         return (table := read_table(locate(*job.inputs), job.layout)), iter(table)
     name, encoding = Path("stdin"), job.layout.encoding or "utf-8"
-    rows = parse_rows(read_lines(io.TextIOWrapper(sys.stdin.buffer, encoding, newline=""), name, encoding))
+    # The stream's thread may be waiting for input when Python ends, which a buffer's lock would make a crash.
+    unbuffered = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+    rows = parse_rows(read_lines(io.TextIOWrapper(unbuffered, encoding, newline=""), name, encoding))
     first: list[Row] = []
     for row in rows:
         first.append(row)

@@ -33,7 +33,7 @@ def open_file(path: Path, mode: str, encoding: str | None = None) -> Any:
 
 def find_encoding(path: Path, name: Path) -> str:
     with naming_faults(name, "UTF-8"), open_file(path, "rb") as file:
-        lines = iter(partial(file.readline, 1 << 18), b"")
+        lines = iter(partial(file.readline, 1 << 15), b"")
         sample = b"".join(islice((line for line in lines if not line.isascii()), 100))
     found = chardet.detect(sample, include_encodings=_RECOGNISED + _RIVALS, compat_names=False)["encoding"]
     if found in ("utf-16", "gb18030"):

@@ -34,11 +34,8 @@ class Source:
 
     @property
     def files(self) -> Sequence[Path]:
-        return (
-            [self.saved]
-            if self.saved
-            else [file for path in self.data if path != STANDARD for file in locate(path).files]
-        )
+        rows = [file for path in self.data if path != STANDARD for file in locate(path).files]
+        return [*rows, *filter(None, (self.task, self.saved))]
 
     def run(self, sample: int | None = None, shuffles: int = 0, seed: int = 0) -> Run:
         if bool(self.data) == bool(self.saved):

@@ -73,7 +73,7 @@ def thresholds(source: Source, max_error: float, level: float, output: Path | No
             "nothing is certified" + (f", so {output} was not written" if output else "")
         )
     if output:
-        write(output, found.dumps())
+        write(output, found.dumps(), [source.task] if source.task else source.files)  # it holds the questions
     if failed:
         sys.exit(FAILED_ROWS)
 

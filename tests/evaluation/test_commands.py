@@ -162,3 +162,10 @@ def test_what_is_saved_of_private_rows_is_private(juece):
     juece("eval rows.jsonl --task task.json --save one.json --html one.html")
     juece("eval --run one.json --html two.html")
     assert [Path(name).stat().st_mode & 0o077 for name in ("one.json", "one.html", "two.html")] == [0, 0, 0]
+
+
+def test_what_is_saved_of_a_private_task_is_private(juece, sure):
+    Path("task.json").chmod(0o600)
+    juece("eval rows.csv --task task.json --save one.json")
+    juece("thresholds rows.csv --task task.json --max-error 5% --output two.json")
+    assert [Path(name).stat().st_mode & 0o077 for name in ("one.json", "two.json")] == [0, 0]

@@ -169,3 +169,48 @@ def test_what_is_saved_of_a_private_task_is_private(juece, sure):
     juece("eval rows.csv --task task.json --save one.json")
     juece("thresholds rows.csv --task task.json --max-error 5% --output two.json")
     assert [Path(name).stat().st_mode & 0o077 for name in ("one.json", "two.json")] == [0, 0]
+
+
+@pytest.fixture
+def edited(juece):
+    """Labels 300 rows, and gives a function that saves the output with each row changed."""
+    save({"text": f"row {number}"} for number in range(300))
+    assert not juece("label rows.jsonl --task task.json --min-confidence 0.4 --output out.csv").exit_code
+
+    def edited(change):
+        with open("out.csv", encoding="utf-8-sig") as file:
+            rows = [change(number, row) for number, row in enumerate(csv.DictReader(file))]
+        with open("edited.csv", "w", newline="") as file:
+            csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+
+    return edited
+
+
+@pytest.mark.parametrize("command", ["eval", "thresholds --max-error 20%"])
+@pytest.mark.parametrize(
+    ("name", "dropped"), [("q", ""), ("checked", ""), ("q", "q_confidence"), ("q", "q_p_")]
+)
+def test_answers_corrected_in_place_are_no_evidence(juece, edited, command, name, dropped):
+    def corrected(_, row):
+        row["q"] = "a" if row["q_route"] == "review" else row["q"]
+        return {name if k == "q" else k: v for k, v in row.items() if not (dropped and k.startswith(dropped))}
+
+    edited(corrected)
+    done = juece(f"{command} edited.csv --task task.json --gold {name}")
+    assert done.exit_code == 1 and "nobody checked" in done.stderr and not done.stdout
+
+
+@pytest.mark.parametrize("route", ["review", "accept"])
+def test_rows_picked_by_their_route_are_scored_but_never_certify(juece, edited, route):
+    edited(lambda _, row: row | {"gold": row["q"] * (row["q_route"] == route)})
+    done = juece("eval edited.csv --task task.json --save one.json")
+    assert done.exit_code == 0 and "does not hold for the others" in done.stderr
+    for source in ("edited.csv --task task.json", "--run one.json"):
+        done = juece(f"thresholds {source} --max-error 20%")
+        assert done.exit_code == 1 and "random sample" in done.stderr
+
+
+def test_a_random_sample_in_a_column_of_its_own_certifies(juece, edited):
+    edited(lambda number, row: row | {"gold_q": row["q"] * (number % 3 == 0)})
+    done = juece("thresholds edited.csv --task task.json --max-error 20% --json")
+    assert json.loads(done.stdout)["questions"][0]["rows"] == 100

@@ -177,3 +177,19 @@ def test_a_sample_keeps_the_share_of_each_source_and_label(seed):
     assert Counter((one.source, *one.gold[ask]) for one in sample) == Counter(kinds * 2)
     assert len({one.id for one in sample}) == 20
     assert sample == stratified_sample(records, 20, seed) != stratified_sample(records, 20, seed + 1)
+
+
+@pytest.mark.parametrize(
+    ("header", "gold", "unchecked"),
+    [
+        ("anger,anger_level,anger_confidence,anger_p_0", "anger_level", ("anger",)),
+        ("m_anger,m_anger_level,m_anger_confidence,m_error", "m_anger_level", ("anger",)),
+        ("mine,anger,anger_confidence,anger_p_0", "mine", ()),
+        ("anger,mine,anger_confidence,anger_p_0", "mine", ()),
+        ("anger,anger_confidence,votes,age", "anger", ()),
+    ],
+)
+def test_only_what_juece_label_wrote_is_unchecked(read, header, gold, unchecked):
+    task = Task({"anger": THREE.questions["anger"]})
+    (record,) = read(f"text,{header}\na,0,0,0,0\n", task, gold_columns={"anger": gold})
+    assert record.unchecked == unchecked

@@ -109,6 +109,11 @@ def certify_run(run: Run, max_error: float, level: float) -> Thresholds:
             raise InvalidArgumentError(
                 f"question {quote(one.ask.name)} differs between rows, but a threshold is for one question"
             )
+        if one.picked:
+            raise InvalidArgumentError(
+                f"the rows with a label for question {quote(one.ask.name)} were picked by the model's "
+                "confidence, and say nothing of the others. Label a random sample of all the rows"
+            )
     if not asks:
         raise InvalidArgumentError("no row has a label for a question; spans have no certified thresholds")
     for one in random.Random(0).sample(run.decisions, len(run.decisions)):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from juece.api import Api
-from juece.errors import FailedPreconditionError
+from juece.errors import FailedPreconditionError, InvalidArgumentError
 from juece.evaluation.gold import Span
 from juece.evaluation.perturb import can_shuffle, shuffle
 from juece.evaluation.records import Record
@@ -14,6 +14,7 @@ from juece.questions import Item, Question
 from juece.requests import Ask
 from juece.results import Result, StreamItem
 from juece.task_file import Task
+from juece.values import quote
 
 R = TypeVar("R", bound=Result)
 Answers: TypeAlias = dict[str, dict[str, float]]  # each question's probabilities
@@ -32,6 +33,12 @@ def predict(
 
     `advance` is called once for each record's questions and once for its types.
     """
+    if unchecked := next((name for record in records for name in record.unchecked), None):
+        raise InvalidArgumentError(
+            f"the labels of question {quote(unchecked)} are in the column that juece label wrote, where an "
+            "answer that nobody checked would count as right. Check a random sample of the rows, write their "
+            "labels in a new column that is blank for the rest, and name it as `gold=QUESTION=COLUMN`"
+        )
     task, info = task or Task(), client.info()
     session = _Session(client, task, info.fingerprint)
     decisions: list[Decision] = []
@@ -83,6 +90,7 @@ class _Session:
                     **_about(record, record.state),
                     ask=ask,
                     gold=gold,
+                    picked=ask.name in record.picked,
                     **({"error": error} if error is not None else _answered(ask, answered)),
                 )
                 for ask, gold in record.gold.items()

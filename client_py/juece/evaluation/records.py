@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from juece import values
 from juece.errors import InvalidArgumentError
 from juece.evaluation.gold import Span, as_distribution, as_spans, from_cell
+from juece.evaluation.origin import holds_answers, is_picked
 from juece.requests import Ask, Described, as_asks, as_state, as_types
 from juece.states import candidates, column, pick, state_in, text_columns
 from juece.tables import Layout, Row, Source, read_table
@@ -37,6 +38,8 @@ class Record:
     types: Described = ()
     type_keys: tuple[str, ...] = ()  # what the file calls each type
     spans: tuple[Span, ...] = ()  # labelled with the types' names
+    unchecked: tuple[str, ...] = ()  # the questions whose label may be a model's answer, so is no evidence
+    picked: tuple[str, ...] = ()  # those for which the labelled rows are no random sample, so cannot certify
 
     @property
     def labelled(self) -> bool:
@@ -55,7 +58,7 @@ def read_records(
     for row in reader.table:
         causes: list[str] = []
         try:
-            record = reader.record(row, causes)
+            record = reader.with_origin(reader.record(row, causes))
         except InvalidArgumentError as error:
             causes.append(error.message.removeprefix(f"{reader.table.path}: "))
         for cause in causes:
@@ -133,6 +136,8 @@ class _Reader:
         )
         self._has_text = not self.table.layout.text and bool(set(TEXT_NAMES) & set(self.table.columns))
         self._found: dict[tuple[str, bool], str] = {}
+        self._unchecked: list[str] = []
+        self._picked: list[str] = []
         self._about = {
             name: found[0]
             for name in ("id", "source", *_PARENT)
@@ -173,6 +178,12 @@ class _Reader:
             )
         spans = as_spans(marked, text, {key: name for key, (name, _) in keyed.items()})
         return Record(*self._identity(row), as_state(state), gold, text, (*keyed.values(),), (*keyed,), spans)
+
+    def with_origin(self, record: Record) -> Record:
+        if not (self._unchecked or self._picked):
+            return record
+        unchecked = tuple(ask.name for ask in record.gold if ask.name in self._unchecked)
+        return replace(record, unchecked=unchecked, picked=tuple(self._picked))
 
     def _identity(self, row: Row) -> tuple[str, str, str]:
         meta = row.cells.get("_meta")
@@ -233,16 +244,26 @@ class _Reader:
             usual = [question, f"gold_{question}", f"{question}_gold", *(("gold", "label") if only else ())]
             named = self._named.get(question)
             found = matching(self.table.columns, usual) if named is None else candidates(self.table, named)
+            found = [one for one in found if not holds_answers(self.table.columns, one)] or found
             if len(found) != 1:
                 listed = ", ".join(map(quote, (found or self.table.columns)[:50]))
                 raise InvalidArgumentError(
                     f"name the column with the labels of question {quote(question)}, as "
                     f"`gold=QUESTION=COLUMN`; it could be {listed}"
                 )
-            if question not in self._named and f"{found[0]}_confidence" in self.table.columns:
+            answers = holds_answers(self.table.columns, found[0])
+            if named is None and (answers or f"{found[0]}_confidence" in self.table.columns):
                 raise InvalidArgumentError(
                     f"{quote(found[0])} looks like the answers of juece label, which the model would agree "
-                    "with. Name the column with the checked labels, even this one, as `gold=QUESTION=COLUMN`"
+                    "with. Name the column with the checked labels, as `gold=QUESTION=COLUMN`"
+                )
+            if answers:
+                self._unchecked.append(question)
+            elif is_picked(self.table, question, found[0]):
+                self._picked.append(question)
+                self.table.report(
+                    f"the rows with a label in {quote(found[0])} were picked by the model's confidence, "
+                    "so a score on them does not hold for the others"
                 )
             self._found[question, only] = found[0]
         return self._found[question, only]

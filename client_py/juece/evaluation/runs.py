@@ -31,6 +31,7 @@ class Decision(Case):
     gold: Distribution
     probabilities: Distribution | None = None  # in the order of the options
     reordered: tuple[str, ...] = ()  # the answer under each shuffle of the options
+    picked: bool = False  # the row is not from a random sample
 
     def __post_init__(self) -> None:
         if self.error is None and not self.gold.keys() <= (self.probabilities or {}).keys():

@@ -8,6 +8,7 @@ from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from juece import InvalidArgumentError
+from juece.evaluation import render
 from juece.evaluation.compare import compare
 from juece.evaluation.gold import Span
 from juece.evaluation.metrics import decision_metrics, interval, risk_coverage
@@ -145,3 +146,30 @@ def test_a_saved_run_is_exact_and_a_damaged_one_is_refused(tmp_path):
         file.write_text(run.dumps().replace(old, new))
         with pytest.raises(InvalidArgumentError, match="is not a run"):
             Run.load(file)
+
+
+def test_the_constant_answer_is_scored_beside_the_model():
+    rare = [decision([0.2, 0.8] if id < 4 else [0.8, 0.2], int(id == 0), id) for id in range(10)]
+    levels = [decision([1, 0, 0], gold, id, "score", "r") for id, gold in enumerate([0, 0, 1, 2, 2, 2])]
+    scored = report(run_of([*rare, *levels, decision([1, 0], {"0": 0.4, "1": 0.6})]))
+    q, r = scored["by_question"].values()
+    assert (q["accuracy"], q["constant_accuracy"], q["constant_answer"]) == (0.7, 0.9, "0")
+    assert q["constant_macro_f1"] == pytest.approx(
+        reference.f1_score([1] + [0] * 9, [0] * 10, average="macro")
+    )
+    assert (r["constant_answer"], r["constant_score_mae"]) == ("2", pytest.approx(5 / 6))
+    assert (scored["overall"]["constant_accuracy"], scored["overall"]["constant_answer"]) == (12 / 16, None)
+    questions, options = render.tables(scored)
+    assert dict(zip(questions.headings, questions.rows[0], strict=True))["Constant"] == "90.0%"
+    assert options.rows[1] == ["q", "1", "1", "4", "25.0%", "100.0%", "40.0%"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_options_precision_and_recall_are_scikit_learns(seed):
+    generator = np.random.default_rng(seed)
+    gold, answers = generator.choice([0, 1, 2], 30), generator.choice([0, 1, 3], 30)
+    rows = [decision(np.eye(5)[answer], label) for label, answer in zip(gold, answers, strict=True)]
+    found = report(run_of(rows))["by_option"]["q"].values()
+    expected = reference.precision_recall_fscore_support(gold, answers, labels=range(5), zero_division=np.nan)
+    for name, values in zip(("precision", "recall", "f1", "labels"), expected, strict=True):
+        np.testing.assert_allclose(np.array([one[name] for one in found], float), values)

@@ -7,7 +7,7 @@ and scikit-learn's.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, median
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,7 +39,11 @@ def brier(decision: Decision) -> float:
 def score_mae(decision: Decision) -> float | None:
     if decision.ask.type != "score":
         return None
-    return abs(decision.answer.score - sum(int(level) * share for level, share in decision.gold.items()))
+    return abs(decision.answer.score - _gold_level(decision))
+
+
+def _gold_level(decision: Decision) -> float:
+    return sum(float(level) * share for level, share in decision.gold.items())
 
 
 def flip_rate(decision: Decision) -> float | None:
@@ -58,7 +62,38 @@ def decision_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
         found[metric.__name__] = fmean(value for value, _ in counted) if counted else None
         if metric in (accuracy, flip_rate):
             found[f"{metric.__name__}_interval"] = interval(*zip(*counted, strict=True)) if counted else None
-    return found | {"macro_f1": macro_f1(hard) if hard else None, "ece": ece(hard) if hard else None}
+    found |= {"macro_f1": macro_f1(hard) if hard else None, "ece": ece(hard) if hard else None}
+    return found | constant_metrics(decisions)
+
+
+def constant_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
+    """The scores of never reading the text: of each question's commonest label, or a score's median level."""
+    answers, f1s, distances, right, hard = [], [], [], 0, 0
+    for some in grouped(decisions, lambda one: one.ask.name).values():
+        if labels := Counter(one.label for one in some if one.hard):
+            ((answer, count),) = labels.most_common(1)
+            answers.append(answer)
+            right, hard = right + count, hard + labels.total()
+            f1s += [2 * count / (count + labels.total())] + [0.0] * (len(labels) - 1)
+        if levels := [_gold_level(one) for one in some if one.ask.type == "score"]:
+            middle = median(levels)
+            distances += [abs(level - middle) for level in levels]
+    return {
+        "constant_answer": answers[0] if len(answers) == 1 else None,
+        "constant_accuracy": right / hard if hard else None,
+        "constant_macro_f1": fmean(f1s) if f1s else None,
+        "constant_score_mae": fmean(distances) if distances else None,
+    }
+
+
+def metrics_by_option(hard: Sequence[Decision]) -> dict[str, dict[str, Any]]:
+    """For one question, in the order of its options."""
+    labels, answers = Counter(one.label for one in hard), Counter(one.answer.best for one in hard)
+    right = Counter(one.label for one in hard if one.correct)
+    return {
+        key: {"labels": labels[key], "answers": answers[key]} | _rates(right[key], answers[key], labels[key])
+        for key in dict.fromkeys(key for one in hard for key, _ in one.ask.options)
+    }
 
 
 def interval(outcomes: Sequence[float], parents: Sequence[str]) -> tuple[float, float]:
@@ -142,12 +177,15 @@ def span_counts(extraction: Extraction) -> tuple[int, int, int]:
 
 
 def _span_scores(right: int, found: int, gold: int) -> dict[str, Any]:
+    rates = {f"span_{name}": rate for name, rate in _rates(right, found, gold).items()}
+    return {"gold_spans": gold, "found_spans": found, **rates}
+
+
+def _rates(right: int, found: int, gold: int) -> dict[str, Any]:
     return {
-        "gold_spans": gold,
-        "found_spans": found,
-        "span_precision": right / found if found else None,
-        "span_recall": right / gold if gold else None,
-        "span_f1": 2 * right / (found + gold) if found + gold else None,
+        "precision": right / found if found else None,
+        "recall": right / gold if gold else None,
+        "f1": 2 * right / (found + gold) if found + gold else None,
     }
 
 

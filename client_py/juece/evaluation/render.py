@@ -6,19 +6,31 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-MATRIX_OPTIONS = 16
+MATRIX_OPTIONS, LISTED_OPTIONS = 16, 200
 
 # Each column's heading and format.
 _DECISIONS = {
     "decisions": ("Decisions", ","),
     "soft": ("Soft", ","),
     "accuracy": ("Accuracy", ".1%"),
+    "constant_accuracy": ("Constant", ".1%"),
+    "constant_answer": ("Always", ""),
     "macro_f1": ("Macro F1", ".1%"),
+    "constant_macro_f1": ("Constant F1", ".1%"),
     "ece": ("ECE", ".1%"),
     "nll": ("NLL", ".3f"),
     "brier": ("Brier", ".3f"),
     "score_mae": ("Score MAE", ".3f"),
+    "constant_score_mae": ("Constant MAE", ".3f"),
     "flip_rate": ("Flips", ".1%"),
+}
+_OPTIONS = {
+    "option": ("Option", ""),
+    "labels": ("Labels", ","),
+    "answers": ("Answers", ","),
+    "precision": ("Precision", ".1%"),
+    "recall": ("Recall", ".1%"),
+    "f1": ("F1", ".1%"),
 }
 _SPANS = {
     "gold_spans": ("Gold spans", ","),
@@ -42,6 +54,8 @@ def tables(report: Mapping[str, Any]) -> Iterator[Table]:
             sources = [(name, row) for name, row in report["by_source"].items() if any(map(row.get, columns))]
             if len(sources) > 1:
                 yield _table("Source", sources, columns)
+    if report["by_option"]:
+        yield _options(report["by_option"])
     if comparison := report["comparison"]:
         yield _comparison(comparison)
     if report["errors"]:
@@ -70,7 +84,20 @@ def _table(title: str, groups: list[tuple[str, Any]], columns: Mapping[str, tupl
         [name, *(_cell(row[key], form, row.get(f"{key}_interval")) for key, (_, form) in shown.items())]
         for name, row in groups
     ]
-    return Table([title, *(heading for heading, _ in shown.values())], rows)
+    note = "Constant is the score of giving every row the same answer." * ("constant_accuracy" in shown)
+    return Table([title, *(heading for heading, _ in shown.values())], rows, note)
+
+
+def _options(by_option: Mapping[str, Mapping[str, Any]]) -> Table:
+    rows, hidden = [], 0
+    for question, options in by_option.items():
+        used = [(question, row | {"option": key}) for key, row in options.items() if row["f1"] is not None]
+        if len(used) > LISTED_OPTIONS:
+            hidden += len(used) - LISTED_OPTIONS
+            used = sorted(used, key=lambda pair: -pair[1]["labels"])[:LISTED_OPTIONS]
+        rows += used
+    note = f"Rarer options, which only the JSON has: {hidden:,}." * bool(hidden)
+    return _table("Question", rows, _OPTIONS)._replace(note=note)
 
 
 def _comparison(comparison: Mapping[str, Any]) -> Table:
@@ -86,7 +113,7 @@ def _comparison(comparison: Mapping[str, Any]) -> Table:
     return Table(["Comparison", "Baseline", "This run", "Change"], rows, note.format_map(comparison))
 
 
-def _cell(value: float | None, form: str, interval: tuple[float, float] | None = None) -> str:
+def _cell(value: float | str | None, form: str, interval: tuple[float, float] | None = None) -> str:
     if value is None:
         return "-"
     return f"{value:{form}}" + (f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else "")

@@ -27,6 +27,7 @@ def report(run: Run, baseline: Run | None = None, seed: int = 0) -> dict[str, An
         "overall": summary(run.cases),
         "by_question": {name: summary(cases) for name, cases in questions.items()},
         "by_source": {name: summary(cases) for name, cases in sources.items()},
+        "by_option": {name: metrics.metrics_by_option(some) for name, some in hard.items() if some},
         "by_type": metrics.span_metrics_by_type([one for one in run.extractions if one.error is None]),
         "comparison": baseline and compare(run, baseline, seed),
         "errors": [

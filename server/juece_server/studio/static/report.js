@@ -21,6 +21,8 @@ const HEADINGS = {
     "Gold spans": "标注片段",
     Found: "找到",
   },
+  ...{ Constant: "固定答案", Always: "总是回答", "Constant F1": "固定答案 F1", "Constant MAE": "固定答案 MAE" },
+  ...{ Option: "选项", Labels: "标签数", Answers: "回答数" },
   ...{
     Precision: "精确率",
     Recall: "召回率",
@@ -34,7 +36,13 @@ const heading = (en) => t(en, HEADINGS[en] ?? en);
 
 export function drawReport(name, { rows, unlabelled, notes, report, tables, matrices, html, thresholds }) {
   const { overall, details } = report;
-  const headline = { accuracy: "Accuracy", macro_f1: "Macro F1", ece: "ECE", span_f1: "Span F1" };
+  const headline = {
+    accuracy: "Accuracy",
+    constant_accuracy: "Constant",
+    macro_f1: "Macro F1",
+    ece: "ECE",
+    span_f1: "Span F1",
+  };
   const figures = Object.entries(headline).filter(([key]) => overall[key] !== null);
   const certificate = (question) => thresholds.questions?.find((one) => one.name === question);
   const failed = count(overall.failed);

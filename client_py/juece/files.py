@@ -30,7 +30,7 @@ def replacing(
             yield draft
             if folder:
                 mode &= draft.stat().st_mode  # the block may have closed it
-            for file in draft.iterdir() if folder else [draft]:
+            for file in filter(Path.is_file, draft.rglob("*")) if folder else [draft]:
                 file.chmod(mode & 0o666)  # safetensors would let only the owner read its files
                 _sync(file, os.O_RDWR)
             if folder:

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
-from juece_server.engines.torch.encoder.architectures import Bart, Bert, ByLength
+from juece_server.engines.torch.encoder.architectures import Bart, Bert, ByLength, ModernBert
 from juece_server.engines.torch.encoder.packing import Pack, Reach
 from juece_server.engines.torch.encoder.tuned import Tuned
+from juece_server.engines.torch.kernels import Dense
 
 
 class _Attention:
@@ -113,10 +114,61 @@ class FusedBart(ByLength):
         return logits
 
 
+class _ModernLayer:
+    def __init__(self, tuned: Tuned, layer: Any) -> None:
+        attention, mlp, size = layer.attn, layer.mlp, layer.attn.head_dim
+        # With the channels that turn together side by side, rotating is one product of complex numbers.
+        rows = torch.arange(attention.Wqkv.out_features).view(3, -1, 2, size // 2)
+        order = torch.cat([rows[:2].mT.flatten(), rows[2].flatten()])
+        self._project = tuned.product("project", _part(attention.Wqkv, order))
+        self._output, self._down = tuned.product("output", attention.Wo), tuned.product("down", mlp.Wo)
+        inner = mlp.Wo.in_features
+        self._up = tuned.product("up", _part(mlp.Wi, slice(inner)), gelu=True)
+        self._gate = tuned.product("gate", _part(mlp.Wi, slice(inner, None)))
+        self._norms, self._size, self.kind = (layer.attn_norm, layer.mlp_norm), size, layer.attention_type
+        window = attention.sliding_window
+        self._reach = Reach(window - 1, window - 1) if window else Reach()
+
+    def __call__(self, x: Tensor, pack: Pack, turns: Tensor) -> None:
+        """In place."""
+        parts = self._project(self._norms[0](x)).unflatten(1, (3, -1, self._size))
+        torch.view_as_complex(parts[:, :2].unflatten(3, (-1, 2))).mul_(turns)
+        queries, keys, values = parts.unbind(1)
+        x += self._output(pack.attend(queries, keys, values, self._size**-0.5, self._reach, None))
+        normed = self._norms[1](x)
+        x += self._down(self._up(normed).mul_(self._gate(normed)))
+
+
+def _part(linear: nn.Linear, outputs: Tensor | slice) -> Any:
+    return Dense(linear.weight[outputs], None if linear.bias is None else linear.bias[outputs])
+
+
+class FusedModernBert(ModernBert):
+    def __init__(self, stock: ModernBert, tuned: Tuned) -> None:
+        self.model, self.base, layers = stock.model, stock.base, stock.base.layers
+        self._layers = [_ModernLayer(tuned, layers.pop(0)) for _ in range(len(layers))]
+
+    def states(self, pack: Pack, layers: int | None = None) -> Tensor:
+        x, turns = self.base.embeddings(pack.tokens[0]), {}
+        for layer in self._layers[:layers]:
+            if layer.kind not in turns:
+                cos, sin = self.base.rotary_emb(x, pack.positions, layer.kind)
+                turns[layer.kind] = torch.complex(cos, sin)[0, :, None, None, : cos.shape[2] // 2]
+            layer(x, pack, turns[layer.kind])
+        states: Tensor = x if layers and layers < len(self._layers) else self.base.final_norm(x)
+        return states
+
+
 def fuse(network: ByLength, tuned: Tuned) -> ByLength:
     """The network on the kernels. Of other architectures, only the linear layers and attention move there."""
     if isinstance(network, Bert | Bart) and network.model.config.hidden_size % 16 == 0:
         return FusedBert(network, tuned) if isinstance(network, Bert) else FusedBart(network, tuned)
+    if isinstance(network, ModernBert):
+        config = network.model.config
+        if config.hidden_activation == "gelu" and not (
+            config.hidden_size % 16 or config.intermediate_size % 16
+        ):
+            return FusedModernBert(network, tuned)
     for path, parent in list(network.base.named_modules()):
         for name, child in list(parent.named_children()):
             in_a_layer = any(part.isdecimal() for part in path.split("."))  # others are too small to matter

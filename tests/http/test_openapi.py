@@ -29,7 +29,7 @@ def test_schemathesis_finds_no_5xx_and_no_undescribed_reply(server, tmp_path):
 def test_the_page_has_a_working_example_for_each_route(http):
     page = html.unescape(http.get("/docs").text)
     examples = dict(re.findall(r"curl http://[\d.:]+(\S+) .*?-d '(.*?)'", page, re.DOTALL))
-    assert set(examples) == set(TRANSLATIONS)
+    assert set(examples) == {*TRANSLATIONS, "/v1/batch"}
     for path, body in examples.items():
         assert http.post(path, json=json.loads(body)).status_code == 200, path
 

@@ -1,6 +1,7 @@
 """One loaded model with its workers. A request stays with one deployment from start to end."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
@@ -31,7 +32,7 @@ from juece_server.workers.pool import Pool
 class Deployment:
     def __init__(self, setup: Setup, family: Family, pool: Pool, digest: str) -> None:
         self.setup, self.family, self.pool = setup, family, pool
-        self._requests = 0
+        self.loaded_at, self._requests = time.time(), 0
         self._idle = asyncio.Event()
         described = pool.description
         self.info = Info(

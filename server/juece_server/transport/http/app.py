@@ -16,6 +16,7 @@ from juece_server import metrics
 from juece_server.service.service import Service
 from juece_server.transport.http import reference, studio_files
 from juece_server.transport.http.api import Api
+from juece_server.transport.http.chinese_decision import ChineseDecision
 from juece_server.transport.http.errors import HttpError, failure
 from juece_server.transport.http.sites import Sites
 from juece_server.transport.http.studio import Studio
@@ -28,6 +29,7 @@ _ID_HEADERS = (REQUEST_ID.encode(), b"x-typesafe-request-id")
 def application(service: Service, security: Security, sites: Sites, grpc_port: int) -> ASGIApp:
     routes = [
         *Api(service, security).routes(),
+        *ChineseDecision(service, security).routes(),
         *_operations(service, security),
         *reference.ROUTES,
         *studio_files.ROUTES,

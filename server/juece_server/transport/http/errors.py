@@ -71,7 +71,7 @@ def form(path: str) -> tuple[type[Error | SystemOneError | OpenAiError], int]:
         return OpenAiError, 400
     if path in ("/v1/decide", "/v1/extract", "/v1/predict"):
         return Error, 400
-    plain = path in ("/v1/tournament", "/v1/slots") or path.startswith("/studio/")
+    plain = path in ("/v1/tournament", "/v1/slots", "/v1/batch") or path.startswith("/studio/")
     return Error if plain else SystemOneError, 422
 
 

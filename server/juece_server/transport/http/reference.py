@@ -12,6 +12,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from juece_server.transport.http.api import TRANSLATIONS
+from juece_server.transport.http.chinese_decision import Batch, Batched
 from juece_server.transport.http.errors import form
 from juece_server.transport.http.replies import Models
 
@@ -20,7 +21,11 @@ _ABOUT = (
     "Decisions and extraction from one forward pass. Bodies are JSON of up to 4 MiB, plain or compressed "
     'with zstd or gzip. A server with API keys needs the header "Authorization: Bearer KEY".'
 )
-_OPERATIONS = {"/v1/systemone": "systemOne", "/healthz": "health"}  # the others go by their last word
+_OPERATIONS = {
+    "/v1/systemone": "systemOne",
+    "/healthz": "health",
+    "/health": "status",
+}  # the others go by their last word
 _FAILURES = (
     "{} malformed, past a limit or beyond this model, 401 no key or a wrong one, 403 another site, "
     "408 a slow upload, 413 too large, 415 an unknown encoding, 429 busy (see Retry-After), "
@@ -57,6 +62,10 @@ def _description() -> Any:
         body = {"required": True, "content": content(kind, "validation", example=kind.example)}
         reply = get_type_hints(kind.reply)["return"]
         paths[path] = {"post": operation(path, kind.__doc__, reply, requestBody=body)}
+    body = {"required": True, "content": content(Batch, "validation", example=Batch.example)}
+    paths["/v1/batch"] = {"post": operation("/v1/batch", Batch.__doc__, Batched, requestBody=body)}
+    paths["/v1/info"] = {"get": operation("/v1/info", "Describe the model, limits and counts.", dict)}
+    paths["/health"] = {"get": operation("/health", "Give the status, and with a key the model.", dict)}
     paths["/v1/models"] = {"get": operation("/v1/models", "Name the loaded model.", Models)}
     paths["/metrics"] = {"get": operation("/metrics", "Report the metrics of both ports.", str)}
     health = operation("/healthz", "Say whether the server takes calls. Needs no key.", str, security=[])

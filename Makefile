@@ -3,6 +3,8 @@ MODEL ?= starter
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 STUBS ?= client_py
+# The tests compare answers with these. Without their dependencies, as decider-ai's include CUDA kernels.
+ORACLES := laya==0.4.15 decider-ai==1.10.0
 
 .PHONY: demo test install lint stubs generate bench bench-peers gpu
 
@@ -57,6 +59,7 @@ tests/http/node/node_modules: tests/http/node/package-lock.json
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[torch,gguf,data,train,ray,dev]'
+	$(BIN)/pip install --quiet --no-deps $(ORACLES)
 	touch $@ .venv/.torch
 
 # Stubs from this old generator load on every protobuf from 4.25. It pins protobuf, so it lives apart.

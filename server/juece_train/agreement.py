@@ -15,7 +15,7 @@ from juece_server.engines.interface import Engine, EngineOptions, Floats, Plan, 
 from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
-from juece_server.model.reads import Read, T, Task
+from juece_server.model.reads import Read, SpanLayout, T, Task
 from juece_server.model.span_head import SpanHead
 from juece_train.corpus import Part
 from juece_train.run import Run
@@ -87,7 +87,7 @@ def _answers(
             if head and record.types and record.text.strip():
                 prompts = _finish(family.prepare_extraction(record.types, ""), engine)
                 read = prompts.read(UNIT.findall(record.text))
-                assert read.spans
+                assert isinstance(read.spans, SpanLayout)
                 utilities = head.utilities(_run(read, engine), read.spans)[2]
                 spans.append((utilities[:, 1:] - utilities[:, :1]).ravel())
     return decisions, spans

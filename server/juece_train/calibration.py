@@ -143,9 +143,10 @@ def _choose(
 
 
 def _copy(checkpoint: Checkpoint, source: Path, target: Path) -> None:
+    nested = checkpoint.config_file.parent, checkpoint.tokenizer_folder
     for path in source.iterdir():
         other = path.suffix == ".gguf" and path not in checkpoint.weights
         if path.is_file() and not other and path.name != "optimizer.safetensors":
             shutil.copyfile(path, target / path.name)
-        elif path.match("[0-9]_*"):  # a module of an embedding model
+        elif path in nested or path.match("[0-9]_*"):  # the latter is a module of an embedding model
             shutil.copytree(path, target / path.name, copy_function=shutil.copyfile)

@@ -101,7 +101,7 @@ class Bundling(ABC):
             except InvalidArgumentError:
                 self.too_long.add(record.id)
                 return
-            assert read.spans
+            assert isinstance(read.spans, SpanLayout)
             at = {offset: n for n, offset in enumerate(accumulate(map(len, units), initial=start))}
             spans, blank = [], read.spans.blank
             for span in record.spans:

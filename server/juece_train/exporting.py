@@ -19,7 +19,7 @@ from juece_server.engines.torch.adapter import Adapter, plain_name
 from juece_server.engines.torch.shape import Shape
 from juece_server.model.checkpoint import HEAD_FILE, NEEDS_SETTINGS, Checkpoint, open_checkpoint, read_json
 from juece_server.model.errors import LoadError
-from juece_server.model.families import family_of
+from juece_server.model.families import check_trainable, family_of
 from juece_server.model.span_head import load_head
 from juece_train.agreement import check_agreement
 from juece_train.base import base_of, is_nli, licence_of, supported_shape
@@ -34,7 +34,8 @@ def export_model(
     model: str, output: Path, form: str, threads: int | None, say: Callable[[str], object]
 ) -> None:
     require_new(output)
-    source = open_checkpoint(model)
+    source = open_checkpoint(model, check=check_trainable)
+    check_trainable(source)
     shape, quantised = None if is_nli(source) else supported_shape(source), form == "gguf-q8_0"
     if form != "safetensors" and not shape:
         raise InvalidArgumentError(f"{source.name} is an encoder, which is exported only as safetensors")

@@ -20,6 +20,7 @@ from juece.files import replacing
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.model.checkpoint import Checkpoint, open_checkpoint
+from juece_server.model.families import check_trainable
 from juece_server.model.letters import LetterFamily
 from juece_train.adapted import Adapted, Readout
 from juece_train.base import is_nli
@@ -47,7 +48,8 @@ def train_model(
 ) -> None:
     accelerator, run = _accelerate(resources), Run(folder)
     with accelerator.local_main_process_first():
-        base = open_checkpoint(settings.base, revision=settings.revision)
+        base = open_checkpoint(settings.base, revision=settings.revision, check=check_trainable)
+    check_trainable(base)
     if is_nli(base) and resources.recompute:
         raise InvalidArgumentError("`recompute` is for causal models; lower `pass_tokens` to save memory")
     exactness = torch.get_float32_matmul_precision()

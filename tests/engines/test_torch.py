@@ -246,7 +246,7 @@ def test_a_long_prompt_at_each_precision(folders, name, precision):
 
 
 def test_bfloat16_through_onednn(folders, monkeypatch):
-    monkeypatch.setattr(cpu, "_OWN_BFLOAT16", False)  # as on a CPU with AMX, or on Arm
+    monkeypatch.setattr(cpu, "OWN_BFLOAT16", False)  # as on a CPU with AMX, or on Arm
     engine, tokens = start(folders("llama"), "bfloat16"), prompt(60)
     engine.run(Plan([Segment(next(handles), None, 0, tokens, keep=True)]))()  # no row reaches the last layer
     assert relative_error(hidden_of(engine, tokens, 9), alone(reference(folders("llama")), tokens)[1]) < 0.02

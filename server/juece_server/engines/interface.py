@@ -9,16 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
-from juece_server.model.reads import Encoder, Network, Whole
+from juece_server.model.reads import Encoder, Marks, Network, Pointer, Whole
 
 Floats = NDArray[np.float32]
+Pointing = Callable[[Floats, Marks], Floats]  # from a prompt's hidden states to its options' logits
 
 
 class Segment(NamedTuple):
@@ -31,7 +32,7 @@ class Segment(NamedTuple):
     keep: bool = False  # later plans may continue from here, until one frees the handle
     logits: bool = False  # read the letters' logits at the last token
     hidden: bool = False  # read every token's hidden state, after the final norm
-    whole: Whole | None = None  # for an encoder: what `logits` reads. Such a segment has no parent or child
+    whole: Whole | None = None  # a read that shares no work. Such a segment has no parent or child
 
 
 class Plan(NamedTuple):
@@ -108,7 +109,19 @@ def check_loadable(checkpoint: Checkpoint, engine: str) -> None:
 
 
 def load_engine(checkpoint: Checkpoint, network: Network, options: EngineOptions) -> Engine:
-    """The engine's module has `load`, and perhaps `load_encoder`. Both give a warm engine or a LoadError."""
+    """The engine's module has `load`, and perhaps other loaders. Each gives a warm engine or a LoadError."""
+    functions: dict[type, str] = {Encoder: "load_encoder", Pointer: "load_pointer"}
+    function = functions.get(type(network), "load")
+    engine: Engine = _loader(checkpoint, options, function)(checkpoint, network, options)
+    return engine
+
+
+def load_pointer_head(checkpoint: Checkpoint, options: EngineOptions) -> Pointing:
+    head: Pointing = _loader(checkpoint, options, "load_pointer_head")(checkpoint)
+    return head
+
+
+def _loader(checkpoint: Checkpoint, options: EngineOptions, function: str) -> Any:
     name = options.engine
     if name == "auto":
         name = "gguf" if checkpoint.is_gguf else "torch"
@@ -119,8 +132,7 @@ def load_engine(checkpoint: Checkpoint, network: Network, options: EngineOptions
     except ModuleNotFoundError as error:
         hint = f"; install Juece with its '{name}' extra" if name in ("torch", "gguf") else ""
         raise LoadError(f"the engine {name!r} cannot be loaded: {error}{hint}") from error
-    load = getattr(module, "load_encoder", None) if isinstance(network, Encoder) else module.load
-    if not load:
-        raise LoadError(f"{checkpoint.name} is an encoder, which the engine {name!r} does not run")
-    engine: Engine = load(checkpoint, network, options)
-    return engine
+    if not hasattr(module, function):
+        what = "an encoder" if function == "load_encoder" else "a kind of model"
+        raise LoadError(f"{checkpoint.name} is {what}, which the engine {name!r} does not run")
+    return getattr(module, function)

@@ -6,15 +6,23 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from juece_server.engines.interface import Capacity, EngineOptions, Floats, Outputs, Plan, load_engine
+from juece_server.engines.interface import (
+    Capacity,
+    EngineOptions,
+    Floats,
+    Outputs,
+    Plan,
+    load_engine,
+    load_pointer_head,
+)
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError, loading
-from juece_server.model.reads import Network, Output, SpanLayout
+from juece_server.model.reads import Layout, Marks, Network, Output, Pointer
 
 
 class Order(NamedTuple):
     plan: Plan
-    readouts: Sequence[tuple[int, SpanLayout | None]]  # the handle where a read ends, and any spans
+    readouts: Sequence[tuple[int, Layout | None]]  # the handle where a read ends, and any spans
     fresh: bool = False  # first forget every state
 
 
@@ -53,7 +61,10 @@ class Runner:
         checkpoint, extraction = setup.checkpoint, setup.checkpoint.decision.extraction
         _check_unchanged(setup)
         hidden_size = 0
-        if checkpoint.head and extraction:
+        if isinstance(setup.network, Pointer):
+            self._point = load_pointer_head(checkpoint, setup.options)
+            hidden_size = checkpoint.config["hidden_size"]
+        elif checkpoint.head and extraction:
             from juece_server.model.span_head import SpanHead  # SciPy is slow to import
 
             self._head, hidden_size = SpanHead(checkpoint.head_files, extraction), extraction.head.hidden_size
@@ -104,14 +115,17 @@ class Runner:
         for handle, parent, *_ in segments:
             paths[handle] = (*(() if parent is None else paths[parent]), outputs.hidden[handle].copy())
         reply: Reply = [
-            self._head.find(np.concatenate(paths[handle]), spans)
-            if spans
-            else _finite(outputs.logits[handle])
+            self._look(np.concatenate(paths[handle]), spans) if spans else _finite(outputs.logits[handle])
             for handle, spans in order.readouts
         ]
         for handle in [*order.plan.free, *(segment.handle for segment in segments if not segment.keep)]:
             paths.pop(handle, None)
         return reply
+
+    def _look(self, states: Floats, layout: Layout) -> Output:
+        if isinstance(layout, Marks):
+            return _finite(self._point(states, layout))
+        return self._head.find(states, layout)
 
 
 def _finite(logits: Floats) -> list[float] | None:

@@ -5,21 +5,27 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 import xxhash
 from safetensors import SafetensorError, safe_open
 
 from juece_server.model.config import Characters, DecisionConfig
-from juece_server.model.errors import LoadError
+from juece_server.model.errors import LoadError, validating
+from juece_server.model.head_file import POINTER_FILE, read_head_file
 from juece_server.model.hub import Source, fetch, is_hub_id
+
+M = TypeVar("M", bound=pydantic.BaseModel)
 
 DEFAULT_MODEL = "quincyqiang/chinese-decision-unified-0.8b"
 STARTER = Path(__file__).parent.parent / "starter"
 HEAD_FILE, SETTINGS = "span_head.safetensors", "decision_config.json"
 NEEDS_SETTINGS = "needs_decision_config"  # in the config.json of an export
 CHARACTER_ROWS = "characters"  # an adapter's tensor of rows to append to the embedding
+AGENT_SETTINGS, DECIDER_SETTINGS = "rl_agent_config.json", "decider_config.json"
+# Beside AGENT_SETTINGS, these lie in folders of their own.
+_NESTED_CONFIG, _NESTED_TOKENIZER = "encoder/config.json", "tokenizer"
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,18 @@ class Checkpoint:
         return self.weights[0].suffix == ".gguf"
 
     @property
+    def config_file(self) -> Path:
+        return _config_file(self.folder)
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        return self.folder / _NESTED_TOKENIZER if (self.folder / AGENT_SETTINGS).exists() else self.folder
+
+    @property
+    def pointer_file(self) -> Path | None:
+        return (self.adapter or self.folder) / POINTER_FILE if POINTER_FILE in self.present else None
+
+    @property
     def architectures(self) -> list[str]:
         return self.config.get("architectures") or []
 
@@ -49,10 +67,10 @@ class Checkpoint:
 
     @property
     def files(self) -> list[Path]:
-        """Every file that an engine or the span head reads."""
+        """Every file that an engine or a head reads."""
         adapter = [self.adapter / name for name in _ADAPTER_FILES] if self.adapter else []
-        head = [self.head] if self.head else []
-        return list(dict.fromkeys([self.folder / "config.json", *self.weights, *adapter, *head]))
+        files = [self.config_file if self.config else None, *self.weights, *adapter]
+        return list(dict.fromkeys(filter(None, [*files, self.head, self.pointer_file])))
 
     @property
     def head_files(self) -> Sequence[Path]:
@@ -75,7 +93,7 @@ class Checkpoint:
     def digest(self) -> str:
         """A hash of the files' contents and of the settings that shape an answer."""
         digest = xxhash.xxh3_128(self.decision.digested())
-        for path in [*self.files, self.folder / "tokenizer.json"]:
+        for path in [*self.files, self.tokenizer_folder / "tokenizer.json"]:
             with path.open("rb") as file:
                 while block := file.read(1 << 20):
                     digest.update(block)
@@ -87,6 +105,9 @@ _DESCRIPTIONS = frozenset(
     [
         SETTINGS,
         HEAD_FILE,
+        AGENT_SETTINGS,
+        DECIDER_SETTINGS,
+        POINTER_FILE,
         "tokenizer_config.json",
         "modules.json",
         "sentence_bert_config.json",
@@ -110,18 +131,17 @@ def open_checkpoint(
     )
     lora = fetch(str(adapter)) if adapter else None
     name += f"+{Path(adapter).name}" if adapter else ""
+    (lora or source).complete([POINTER_FILE])
     if not lora and _ADAPTER_FILES[0] in source.names and "config.json" not in source.names:
-        lora, settings = source, read_json(source.folder / _ADAPTER_FILES[0])
-        if not settings.get("base_model_name_or_path"):
-            raise LoadError(
-                f"{lora.folder} names no base model: give the base model, and this folder as `adapter`"
-            )
-        source = fetch(settings["base_model_name_or_path"], settings.get("revision"))
+        lora, source = source, _base(source)
+    if AGENT_SETTINGS in source.names:
+        source.complete([_NESTED_CONFIG, *fnmatch.filter(source.names, f"{_NESTED_TOKENIZER}/*.json")])
 
     # An adapter changes the logits and hidden states, so the base model's temperature and head do not apply.
-    own, config = lora or source, read_json(source.folder / "config.json")
+    own, config_file = lora or source, _config_file(source.folder)
+    config = (read_optional if DECIDER_SETTINGS in source.names else read_json)(config_file)
     weights = [gguf] if gguf else _weights(source)
-    decision = _decision_config(own.folder / SETTINGS)
+    decision = read_settings(own.folder / SETTINGS, DecisionConfig)
     checkpoint = Checkpoint(
         name=decision.model_name or name,
         folder=source.folder,
@@ -132,6 +152,8 @@ def open_checkpoint(
         decision=decision,
         present=_DESCRIPTIONS & own.names,
     )
+    if not checkpoint.is_gguf:
+        require(config_file)
     if lora and checkpoint.is_gguf:
         raise LoadError("an adapter needs a safetensors base model, not a GGUF file")
     if source.missing(weights):
@@ -167,6 +189,24 @@ def _find(model: str, revision: str | None) -> tuple[Source, str | None, str]:
     return source, path.name, path.stem
 
 
+def _base(lora: Source) -> Source:
+    if POINTER_FILE in lora.names:
+        head = read_head_file(lora.folder / POINTER_FILE)
+        name, revision = head.base, head.base_revision
+    else:
+        settings = read_json(lora.folder / _ADAPTER_FILES[0])
+        name, revision = settings.get("base_model_name_or_path", ""), settings.get("revision")
+    if not name:
+        raise LoadError(
+            f"{lora.folder} names no base model: give the base model, and this folder as `adapter`"
+        )
+    return fetch(name, revision)
+
+
+def _config_file(folder: Path) -> Path:
+    return folder / (_NESTED_CONFIG if (folder / AGENT_SETTINGS).exists() else "config.json")
+
+
 def require(path: Path) -> Path:
     if not path.is_file():
         raise LoadError(f"{path} is missing")
@@ -187,12 +227,12 @@ def read_optional(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
-def _decision_config(path: Path) -> DecisionConfig:
-    try:
-        return DecisionConfig.model_validate(read_optional(path))
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        raise LoadError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+def read_settings(path: Path, kind: type[M], notes: Sequence[str] = ()) -> M:
+    """The keys in `notes` change no answer, and are left out."""
+    with validating(path):
+        return kind.model_validate(
+            {key: value for key, value in read_optional(path).items() if key not in notes}
+        )
 
 
 def _check_characters(characters: Characters, config: dict[str, Any], adapter: Path | None) -> None:
@@ -214,6 +254,8 @@ def _weights(source: Source) -> list[str]:
     if index in source.names and (shards := read_json(folder / index).get("weight_map")):
         return sorted(set(shards.values()))
     ggufs, where = sorted(fnmatch.filter(source.names, "*.gguf")), source.repository or folder
+    if DECIDER_SETTINGS in source.names:  # one model at several precisions
+        ggufs = fnmatch.filter(ggufs, "*Q8_0.gguf") or ggufs
     if len(ggufs) > 1:
         raise LoadError(f"{where} holds several models: {', '.join(ggufs)}. Name one, as {where}/{ggufs[0]}")
     if not ggufs:

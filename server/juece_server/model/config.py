@@ -1,12 +1,15 @@
 """`decision_config.json`. Unknown keys are ignored."""
 
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Self
 
-from pydantic import BaseModel, Field, FiniteFloat, PositiveInt
+from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, model_validator
 from pydantic_core import to_json
 
 STATE_FIRST: Final = "hmm-zh-v1"
 QUESTION_FIRST: Final = "question-first-v1"
+POINTER: Final = "pointer-joint-zh-v1"
+
+Temperature = Annotated[FiniteFloat, Field(gt=0)]
 
 
 class HeadConfig(BaseModel, frozen=True):
@@ -35,15 +38,32 @@ class Characters(BaseModel, frozen=True):
         return self.first_token + len(self.text)
 
 
+class PointerConfig(BaseModel, frozen=True, extra="forbid"):
+    hidden_size: PositiveInt
+    dim: PositiveInt = 256
+    marker: str = "<|object_ref_end|>"
+    decide_marker: str = "<|object_ref_start|>"
+    bidirectional: bool = True
+
+
 class DecisionConfig(BaseModel, frozen=True):
     model_name: str | None = None
-    temperature: Annotated[FiniteFloat, Field(gt=0)] = 1.0
+    temperature: Temperature = 1.0
     prompt_version: str | None = None  # None: the folder's other files tell the family
     max_length: PositiveInt = 16384
-    max_options: Annotated[int, Field(ge=4, le=26)] = 26
+    max_options: Annotated[int, Field(ge=4)] = 26
     extraction: ExtractionConfig | None = None
     characters: Characters | None = None
     vector_layers: PositiveInt | None = None  # of an encoder, after which texts are matched and spans found
+    pointer: PointerConfig | None = None
+
+    @model_validator(mode="after")
+    def _check_readout(self) -> Self:
+        if (self.prompt_version == POINTER) != bool(self.pointer):
+            raise ValueError(f"pointer and the prompt_version {POINTER!r} go only together")
+        if self.max_options > 26 and not self.pointer:
+            raise ValueError("max_options: there are only 26 letters")
+        return self
 
     def digested(self) -> bytes:
         """What goes into the fingerprint, which users store: so this form can never change.

@@ -27,7 +27,7 @@ class EncoderFamily(Family):
     max_options = MAX_OPTIONS  # each is read by itself
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint, PairTokenizer(checkpoint.folder))
+        super().__init__(checkpoint, PairTokenizer(checkpoint.tokenizer_folder))
         self.max_length = self.config.max_length  # of a state, in all its windows
         config, settings = checkpoint.config, read_optional(checkpoint.folder / "tokenizer_config.json")
         positions = config.get("max_position_embeddings", 512) - 2 * (

@@ -1,5 +1,6 @@
 """What every family of models provides. The families themselves are in `families/`."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -8,11 +9,14 @@ from typing import Any, ClassVar, Protocol
 from juece.errors import FailedPreconditionError, InternalError
 from juece.questions import QUESTION_TYPES, QuestionType
 from juece.requests import Ask, Described
-from juece.values import quote
+from juece.values import JsonText, quote
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.limits import check_total, too_long
 from juece_server.model.reads import Network, Read, Task, Tokens
 from juece_server.model.tokenizer import LONG_TEXT, Tokenizer
+from juece_server.model.wording import is_absent
+
+_CHARACTERS_A_TOKEN = 16  # more than any JSON has on average
 
 
 class Rounds:
@@ -46,6 +50,13 @@ class Decision(Rounds, ABC):
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
         """A logit for each option of each group. The groups recur if they are the same whatever the state."""
 
+    def expect(self, asks: Sequence[Ask]) -> None:
+        """These are about to be asked in one round, in this order."""
+
+    def group_size(self, ask: Ask) -> int | None:
+        """How many of its options fit one prompt, where their length decides that and not all do."""
+        return None
+
     def windows(self, ask: Ask) -> int:
         """In how many parts the state is read, or 0 if it is read whole."""
         return 0
@@ -65,6 +76,7 @@ class Family(ABC):
 
     version: ClassVar[str]  # the `prompt_version` that names it in decision_config.json
     question_types: ClassVar[tuple[QuestionType, ...]] = QUESTION_TYPES
+    trainable: ClassVar[bool] = True  # whether `juece train` and `export` may take its checkpoints
     network: Network
     identity: object  # its repr holds whatever decides an answer and is not in the checkpoint's digest
     max_options: int  # more are played as a tournament
@@ -103,6 +115,19 @@ class Family(ABC):
         if self.tokenizer.exceeds(text, limit):
             raise too_long(f"{field}, at about {len(text):,} characters,", f"more than {limit:,}", limit)
         return self.tokenizer.encode(text)
+
+    def parse(self, text: JsonText, field: str) -> Any:
+        """For a family that shows JSON in its own way, which may take many times the room."""
+        if len(text) > _CHARACTERS_A_TOKEN * self.max_length:
+            raise too_long(f"{field}, at {len(text):,} characters,", "too many", self.max_length)
+        return json.loads(text)
+
+    def spaced(self, text: str, field: str) -> str:
+        """JSON with a space after each comma and colon, and a string as it is."""
+        return json.dumps(self.parse(text, field), ensure_ascii=False) if isinstance(text, JsonText) else text
+
+    def described(self, key: str, about: str, field: str) -> str:
+        return key if is_absent(about) else f"{key}: {self.spaced(about, field)}"
 
 
 def place(ask: Ask) -> str:

@@ -12,19 +12,28 @@ class Encoder(NamedTuple):
     """A network that reads each prompt whole, so that no two share any work."""
 
     classifies: bool  # it has a classifier on top
+    scorer_layers: int | None = None  # or it has a head with this many layers, which scores marked tokens
 
 
-# What an engine must run: an encoder, or a causal model with the tokens whose logits are read.
-Network: TypeAlias = Encoder | Sequence[int]
+class Pointer(NamedTuple):
+    """A causal model with a head that scores marked tokens against a later one."""
+
+    both_ways: bool  # its reads are whole, and in the attention layers their tokens see later ones too
+
+
+# What an engine must run. A sequence means a causal model, and holds the tokens whose logits are read.
+Network: TypeAlias = Encoder | Pointer | Sequence[int]
 
 
 class Whole(NamedTuple):
-    """What an encoder gives for a read without spans: its classifier's logits, or its pooled states."""
+    """What an encoder gives for a read without spans: its head's logits, or its pooled states."""
 
     take: Literal["logits", "mean", "max", "first", "last"]
     second: int = 0  # where the second text of a pair starts, if there is one
-    skip: int = 0  # the first tokens, which pooling leaves out
+    skip: int = 0  # the first tokens, which pooling leaves out, or which in a causal model stay causal
     layers: int | None = None  # take the states after this many layers, not after all
+    marks: tuple[int, ...] = ()  # the positions that a scorer gives a logit for
+    kind: int = 0  # the number of the question's type, for a scorer
 
 
 class SpanLayout(NamedTuple):
@@ -44,6 +53,19 @@ class SpanLayout(NamedTuple):
         return len(self.blank) + len(self.labels)
 
 
+class Marks(NamedTuple):
+    """Where a pointer head looks. It gives a logit for each option of each question, in one list."""
+
+    questions: tuple[tuple[int, ...], ...]  # the positions of each one's options, and then its own
+
+    @property
+    def work(self) -> int:
+        return len(self.questions)
+
+
+Layout: TypeAlias = SpanLayout | Marks
+
+
 class Span(NamedTuple):
     first: int  # unit
     last: int  # unit, inclusive
@@ -55,7 +77,7 @@ class Read(NamedTuple):
     # Joined, they are the prompt. If there are several, other prompts may begin with the first, so the state
     # after it is worth keeping.
     pieces: tuple[Tokens, ...]
-    spans: SpanLayout | None = None  # None: take the letters' logits at the last position
+    spans: Layout | None = None  # None: take the letters' logits at the last position
     whole: Whole | None = None  # for an encoder, which takes one piece
 
     @property

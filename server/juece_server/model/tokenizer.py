@@ -49,6 +49,11 @@ class Tokenizer:
         ids: list[int] = encoding.ids
         return ids
 
+    def _all_added(self) -> dict[str, int]:
+        """Added tokens are control tokens, `<think>` too, unless they are whitespace."""
+        added = self._inner.get_added_tokens_decoder().items()
+        return {token.content: number for number, token in added if token.content.strip()}
+
     def _disarm(self, unknown: str | None) -> None:
         """From now on the control tokens are text, but for the one that stands for unknown characters."""
         specials = [tokenizers.AddedToken(content, special=True) for content in self.controls]
@@ -81,15 +86,29 @@ class PairTokenizer(Tokenizer):
         self._disarm(next(unknown, None))  # a Unigram model does not say which it is
 
 
+class PieceTokenizer(Tokenizer):
+    """A causal model's, for prompts whose pieces are encoded apart."""
+
+    def __init__(self, folder: Path, *frame: str) -> None:
+        """Only the texts of the frame may hold control tokens."""
+        super().__init__(folder)
+        self.frame = [self.encode(text) for text in frame]
+        self.controls = self._all_added()
+        self._disarm(getattr(self._inner.model, "unk_token", None))
+
+    def control(self, content: str) -> int:
+        if content not in self.controls:
+            raise LoadError(f"{self._path} has no token {content}")
+        return self.controls[content]
+
+
 class ChatTokenizer(Tokenizer):
     """A user's turn is `opening`, then `encode(lead + message + trail)`, then `closing`."""
 
     def __init__(self, folder: Path, characters: Characters | None = None) -> None:
         super().__init__(folder)
         inner = self._inner
-        # Added tokens that are whitespace are ordinary text. All others, `<think>` too, are control tokens.
-        added = inner.get_added_tokens_decoder().items()
-        self.controls = {token.content: number for number, token in added if token.content.strip()}
+        self.controls = self._all_added()
         self.opening, self.lead, self.trail, self.closing = self._split_frame(*chat_frame(folder))
         # Some tokenizers put a space at the start of a text, so ours always follow this token.
         self._guard = uuid.uuid4().hex

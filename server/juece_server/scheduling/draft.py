@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from juece_server.model.reads import SpanLayout
+from juece_server.model.reads import Layout
 from juece_server.scheduling.job import Job
 from juece_server.scheduling.tree import Node, Reader, State
 
@@ -14,7 +14,7 @@ class Part(NamedTuple):
     node: Node
     state: State
     job: Job  # the first that needed it
-    readouts: dict[SpanLayout | None, list[Reader]]  # equal reads share one
+    readouts: dict[Layout | None, list[Reader]]  # equal reads share one
 
 
 class Draft:
@@ -50,7 +50,7 @@ class Draft:
         node.state = node.state or state  # for the rest of this step at least
         job.computed += length
         self._charge(length)
-        readouts: dict[SpanLayout | None, list[Reader]] = {}
+        readouts: dict[Layout | None, list[Reader]] = {}
         for reader, spans in node.readers.items():
             if equal := readouts.get(spans):
                 equal.append(reader)

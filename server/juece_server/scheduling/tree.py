@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from juece_server.model.reads import Read, SpanLayout, Tokens, Whole, common_length
+from juece_server.model.reads import Layout, Read, Tokens, Whole, common_length
 from juece_server.scheduling.job import Job
 
 
@@ -32,7 +32,7 @@ class Node:
         self.parent, self.tokens, self.hidden, self.whole = parent, tokens, hidden, whole
         self.end: int = (parent.end if parent else 0) + len(tokens)
         self.children: dict[object, Node] = {}
-        self.readers: dict[Reader, SpanLayout | None] = {}  # the reads that end here, until they are planned
+        self.readers: dict[Reader, Layout | None] = {}  # the reads that end here, until they are planned
         self.waiting = 0  # how many such reads there are here and below
         self.marked = False  # the head of a read ends here
         self.visits, self.visitor = 0, -1  # how many jobs have come this way, and the last one's number

@@ -26,6 +26,7 @@ def decide(request: DecideRequest, family: Family, scope: str = "") -> Task[Deci
         text = request.state if request.text is None else request.text
         tasks.append(find(family, text, request.types, request.threshold, scope))
     asker = Asker(family, request.state, scope)
+    asker.decision.expect(request.questions)
     results: list[Any] = yield from together(
         [answer(asker, ask, request.orders) for ask in request.questions] + tasks
     )
@@ -36,9 +37,10 @@ def decide(request: DecideRequest, family: Family, scope: str = "") -> Task[Deci
 
 def answer(asker: Asker, ask: Ask, orders: int = 1) -> Task[Answer]:
     options, count = ask.options, len(ask.options)
-    played = count > asker.max_options
+    most = asker.decision.group_size(ask) or asker.max_options
+    played = count > most
     if played:
-        size = min(GROUP_SIZE, asker.max_options)
+        size = min(GROUP_SIZE, most)
         results: list[Any] = yield from together(
             [play(asker, ask, size, KEEP, seed) for seed in range(orders)]
         )

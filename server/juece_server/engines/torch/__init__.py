@@ -6,21 +6,32 @@ from contextlib import contextmanager
 import torch
 from safetensors import SafetensorError
 
-from juece_server.engines.interface import Engine, EngineOptions
+from juece_server.engines.interface import Engine, EngineOptions, Pointing
 from juece_server.engines.torch.check import check_in_miniature, describe
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.engines.torch.packed import PackedEngine
+from juece_server.engines.torch.pointer import PointerHead
 from juece_server.engines.torch.shape import Unsupported, read_shape
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
-from juece_server.model.reads import Encoder
+from juece_server.model.reads import Encoder, Pointer
 
 
 def load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions) -> Engine:
     with _loading(checkpoint, options) as (device, precision):
         return _load_causal(checkpoint, letters, device, precision, options)
+
+
+def load_pointer(checkpoint: Checkpoint, pointer: Pointer, options: EngineOptions) -> Engine:
+    """Only its hidden states are read, so any letter will do."""
+    with _loading(checkpoint, options) as (device, precision):
+        return _load_causal(checkpoint, [0], device, precision, options, pointer.both_ways)
+
+
+def load_pointer_head(checkpoint: Checkpoint) -> Pointing:
+    return PointerHead(checkpoint).score
 
 
 def load_encoder(checkpoint: Checkpoint, encoder: Encoder, options: EngineOptions) -> Engine:
@@ -60,17 +71,22 @@ def _load_causal(
     device: torch.device,
     precision: str,
     options: EngineOptions,
+    both_ways: bool = False,
 ) -> Engine:
     try:
         shape = read_shape(checkpoint)
     except Unsupported as reason:
-        if precision == "int8":
-            raise LoadError(f"int8 needs the packed pass, which does not implement {reason}") from reason
+        if both_ways or precision == "int8":
+            what = "a bidirectional prompt" if both_ways else "int8"
+            raise LoadError(f"{what} needs the packed pass, which does not implement {reason}") from reason
         from juece_server.engines.torch.stock import StockEngine  # transformers takes seconds to import
 
         return StockEngine(checkpoint, letters, device, precision, str(reason))
 
     portable = Kernels(shape, device, precision, options.threads)
+    if device.type == "cuda" and both_ways:
+        portable.notes.append("The tuned CUDA path is off: it has no bidirectional attention.")
+        return PackedEngine(checkpoint, letters, portable, 0)
     if device.type == "cuda":
         from juece_server.engines.torch import cuda
 

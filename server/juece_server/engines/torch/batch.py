@@ -1,6 +1,6 @@
 """A plan as the forward pass sees it: one row for each token, and where each segment's state lies."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, Self
 
 import torch
@@ -34,8 +34,10 @@ class Batch:
     context: Tensor  # for each span in turn, the slots of its prompt from position 0 to its own last token
     reads: Tensor  # the rows whose final hidden state is needed, in order
     wants_hidden: bool  # False if only logits leave the engine
+    # If given, only so many of each span's first rows cannot see ahead.
+    causal_rows: tuple[int, ...] = field(default=(), kw_only=True)
 
     def to(self, device: torch.device) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
         moved = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
         return replace(self, **moved)  # type: ignore[arg-type]

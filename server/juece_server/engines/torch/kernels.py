@@ -110,18 +110,18 @@ class Kernels:
         queries = _rotate(queries, angles[batch.reads] if layer.last else angles).to(self.dtype)
 
         mixed = torch.empty_like(queries)
-        for span in batch.spans:
+        for number, span in enumerate(batch.spans):
             first, count = (span.read, span.reads) if layer.last else (span.row, span.rows)
             if count:
                 keys, values = cache[batch.context[span.context :][: span.length]].permute(1, 2, 0, 3)
-                seen = torch.ones(count, span.length, dtype=torch.bool, device=self.device)
-                mixed[first : first + count] = F.scaled_dot_product_attention(
-                    queries[None, first : first + count].transpose(1, 2),
-                    keys[None],
-                    values[None],
-                    seen.tril(span.length - count),
-                    enable_gqa=True,
-                )[0].transpose(0, 1)
+                causal = batch.causal_rows[number] if batch.causal_rows else count
+                seen = torch.ones(causal, span.length, dtype=torch.bool, device=self.device)
+                for start, end, mask in (0, causal, seen.tril(span.length - count)), (causal, count, None):
+                    if start < end:
+                        asking = queries[None, first + start : first + end].transpose(1, 2)
+                        mixed[first + start : first + end] = F.scaled_dot_product_attention(
+                            asking, keys[None], values[None], mask, enable_gqa=True
+                        )[0].transpose(0, 1)
         return (mixed * gates.sigmoid() if shape.gated else mixed).flatten(1)
 
     def delta_rule(self, projected: Tensor, controls: Tensor, layer: DeltaLayer, batch: Batch) -> Tensor:

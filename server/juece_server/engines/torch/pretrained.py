@@ -13,7 +13,7 @@ from juece_server.model.errors import LoadError
 
 
 def load_pretrained(
-    kind: Any, checkpoint: Checkpoint, dtype: torch.dtype, unused: str | tuple[()] = ()
+    kind: Any, checkpoint: Checkpoint, dtype: torch.dtype, unused: str | tuple[()] = (), **more: Any
 ) -> Any:
     """`kind` is one of transformers' Auto classes. Tensors whose names start with `unused` may be missing."""
     transformers.logging.disable_progress_bar()
@@ -27,6 +27,7 @@ def load_pretrained(
             local_files_only=True,
             ignore_mismatched_sizes=True,  # so that they are reported below
             output_loading_info=True,
+            **more,
         )
     except MemoryError:
         raise

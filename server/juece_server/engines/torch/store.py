@@ -100,6 +100,7 @@ class Store:
             context=_tensor(np.concatenate(contexts)),
             reads=_tensor(reads),
             wants_hidden=any(segment.hidden for segment in segments),
+            causal_rows=tuple(segment.whole.skip for segment in segments if segment.whole),
         )
 
     def free(self, handles: Iterable[int]) -> None:

@@ -46,6 +46,11 @@ class Weights:
             )
         return tensor
 
+    def fill(self, module: torch.nn.Module, prefix: str = "") -> None:
+        """Give each of the module's parameters the tensor of its name."""
+        tensors = {name: self.read(prefix + name, *x.shape).float() for name, x in module.named_parameters()}
+        module.requires_grad_(False).load_state_dict(tensors, assign=True)
+
 
 class RandomWeights(Weights):
     """The same each time, for a check."""

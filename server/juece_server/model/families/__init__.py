@@ -1,9 +1,15 @@
 """The families, one in each file. No code outside this folder asks which one it has."""
 
+from typing import Any
+
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.families.chat import Chat
+from juece_server.model.families.decider import Decider
 from juece_server.model.families.embedding import Embedding
+from juece_server.model.families.joint import Joint
+from juece_server.model.families.kev import Kev
+from juece_server.model.families.laya import Laya
 from juece_server.model.families.nli import Nli
 from juece_server.model.families.question_first import QuestionFirst
 from juece_server.model.families.reread import Reread
@@ -11,6 +17,10 @@ from juece_server.model.families.state_first import StateFirst
 from juece_server.model.family import Family
 
 FAMILIES = (
+    Laya,
+    Decider,
+    Kev,
+    Joint,
     Embedding,
     Nli,
     Reread,
@@ -20,11 +30,24 @@ FAMILIES = (
 )  # the first to recognise a folder gets it
 
 
+def check_trainable(checkpoint: Checkpoint) -> None:
+    if (family := _kind(checkpoint)) and not family.trainable:
+        raise LoadError(
+            f"{checkpoint.name} is a {family.version} model, which Juece serves but cannot train or export"
+        )
+
+
+def _kind(checkpoint: Checkpoint) -> Any:
+    version = checkpoint.decision.prompt_version
+    matches = (one for one in FAMILIES if (one.version == version if version else one.recognises(checkpoint)))
+    return next(matches, None)
+
+
 def family_of(checkpoint: Checkpoint) -> Family:
     version = checkpoint.decision.prompt_version
-    for family in FAMILIES:
-        if family.version == version if version else family.recognises(checkpoint):
-            return family(checkpoint)
+    if kind := _kind(checkpoint):
+        family: Family = kind(checkpoint)
+        return family
     if version:
         known = ", ".join(family.version for family in FAMILIES)
         raise LoadError(f"{checkpoint.name} has the prompt_version {version!r}; Juece knows {known}")

@@ -13,6 +13,7 @@ from torch import Tensor
 from juece_server.engines.interface import Capacity, Floats, Outputs, Plan, Segment
 from juece_server.engines.torch.encoder.architectures import PACKED, ByLength
 from juece_server.engines.torch.encoder.packing import Pack
+from juece_server.engines.torch.encoder.scorer import Scorer
 from juece_server.engines.torch.encoder.spread import Spread
 from juece_server.engines.torch.memory import memory_errors, release_heap
 from juece_server.engines.torch.pretrained import adapt, load_pretrained, stored_dtype
@@ -47,6 +48,9 @@ class EncoderEngine:
         self._new_pack: Callable[[Sequence[Segment], torch.device], Pack] = Pack
         model = _load(checkpoint, encoder, device)
         self._spread: Spread | None = None
+        self._scorer = None
+        if encoder.scorer_layers is not None:
+            self._scorer = Scorer(checkpoint, model.config.hidden_size, encoder.scorer_layers, device)
         weights = sum(
             parameter.numel() for name, parameter in model.named_parameters() if "embed" not in name
         )
@@ -69,14 +73,19 @@ class EncoderEngine:
 
                 tuned = Tuned(precision, threads)
                 self._network, self._new_pack = fuse(self._network, tuned), tuned.pack
+                if self._scorer:
+                    self._scorer.tune(tuned)
                 self._spread = Spread(threads, tuned.space) if threads > 1 else None
             elif precision == "bfloat16":
                 for parameter in model.parameters():  # not the buffers: rotary frequencies need their digits
                     parameter.data = parameter.data.bfloat16()
             # In int8, a layer quantises itself to suit these first inputs.
-            found = self._network.states(self._new_pack(sample(model), device)).float()
+            pack = self._new_pack(sample(model), device)
+            found = self._network.states(pack).float()
             if (error := _error(found, expected)) > _TOLERANCES[precision]:
                 raise LoadError(f"in {precision}, {checkpoint.name} is {error:.0%} off transformers' results")
+            if self._scorer:
+                self._scorer(found, pack, [Whole("logits", marks=tuple(range(n))) for n in pack.lengths])
         release_heap()
 
     def run(self, plan: Plan) -> Callable[[], Outputs]:
@@ -95,6 +104,10 @@ class EncoderEngine:
     @torch.inference_mode()
     def _compute(self, outputs: Outputs, segments: Sequence[Segment]) -> None:
         pack, (classified, layers) = self._new_pack(segments, self._device), _pass(segments[0])
+        if self._scorer:
+            scores = self._scorer(self._network.states(pack), pack, [one.whole for one in segments])
+            outputs.logits.update(zip((one.handle for one in segments), scores, strict=True))
+            return
         if classified:
             logits = self._network.logits(pack).float().cpu().numpy()
             outputs.logits.update(zip((one.handle for one in segments), logits, strict=True))
@@ -133,8 +146,16 @@ def _pass(segment: Segment) -> tuple[bool, int]:
 def _load(checkpoint: Checkpoint, encoder: Encoder, device: torch.device) -> Any:
     """In float32, but for the embedding, which is exact as the file has it and may be most of the model."""
     kind = transformers.AutoModelForSequenceClassification if encoder.classifies else transformers.AutoModel
+    more = {}
+    if encoder.scorer_layers is not None:  # its weights share a file with the head's
+        config = transformers.AutoConfig.from_pretrained(checkpoint.config_file, trust_remote_code=False)
+        more = {"config": config, "key_mapping": {r"^encoder\.(.+)": r"\1"}}
     model = load_pretrained(
-        kind, checkpoint, stored_dtype(checkpoint), () if encoder.classifies else "pooler."
+        kind,
+        checkpoint,
+        stored_dtype(checkpoint),
+        () if encoder.classifies else "pooler.",
+        **more,
     )
     embedding = model.get_input_embeddings()
     stays = embedding.weight if type(embedding) is torch.nn.Embedding else None

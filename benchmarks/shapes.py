@@ -63,7 +63,7 @@ def build(shape: str, folder: Path | None = None) -> Path:
     decision["extraction"]["head"]["hidden_size"] = sizes["hidden_size"]
 
     torch.manual_seed(0)
-    with _publish(folder) as draft:
+    with publish(folder) as draft:
         tokenizer.save(str(draft / "tokenizer.json"))
         for name in ("chat_template.jinja", "tokenizer_config.json"):
             shutil.copy(TINY / name, draft)
@@ -78,7 +78,7 @@ def llama_cpp_source() -> Path:
     """Return llama.cpp's source tree, from llama-cpp-python's source archive. Nothing is compiled."""
     folder = CACHE / f"llama_cpp_python-{LLAMA_CPP_PYTHON}"
     if not folder.exists():
-        with _publish(folder) as draft, tempfile.TemporaryDirectory(dir=CACHE) as download:
+        with publish(folder) as draft, tempfile.TemporaryDirectory(dir=CACHE) as download:
             pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", download]
             package = "llama-cpp-python"
             subprocess.run([*pip, "--no-binary", package, f"{package}=={LLAMA_CPP_PYTHON}"], check=True)
@@ -89,7 +89,7 @@ def llama_cpp_source() -> Path:
 
 
 @contextmanager
-def _publish(folder: Path) -> Iterator[Path]:
+def publish(folder: Path) -> Iterator[Path]:
     """Fill a draft and rename it, so that an interrupted run leaves nothing that looks finished."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

@@ -7,9 +7,6 @@ import numpy as np
 
 from juece_server.engines.torch.cpu.simd import (
     LANES,
-    ROWS,
-    TILE,
-    WIDE,
     Array,
     Pointer,
     Vector,
@@ -27,8 +24,10 @@ from juece_server.engines.torch.cpu.simd import (
     maximum,
     next_job,
     pair,
+    prefetch_all,
+    rough_power,
     shorts,
-    spread,
+    spreading,
     store,
     transpose,
     typed_as,
@@ -36,6 +35,9 @@ from juece_server.engines.torch.cpu.simd import (
 )
 from juece_server.engines.torch.cpu.threads import fork
 
+# A tile is narrower than a product's, since few short sequences would fill that.
+ROWS, WIDE = 8 if LANES == 16 else 6, 2 * LANES
+TILE, spread = ROWS * WIDE, spreading(ROWS, WIDE)
 MARGIN = 2 * WIDE  # tables by distance are read this far past either end
 
 
@@ -156,6 +158,7 @@ def _gather(
     out: Pointer, source: tuple[int, int, int], start: int, count: int, head: int, size: int, paired: bool
 ) -> None:
     for j in range(count):
+        prefetch_all(_row(source, start + j, head + 1), size)  # likely the next job's
         if paired:
             copy(shorts(out) + j * size, _row(source, start + j, head), size)
         else:
@@ -171,6 +174,8 @@ def _gather_values(
         return
     for j in range(0, count, 2):
         one, other = _row(source, start + j, head), _row(source, start + min(j + 1, count - 1), head)
+        prefetch_all(one + source[2], size)
+        prefetch_all(other + source[2], size)
         for i in range(0, size, LANES):
             store(out + (j // 2 * size + i), pair(load(one + i, LANES), load(other + i, LANES)))
 
@@ -205,13 +210,17 @@ def _exponentiate(scores: Pointer, keys: int, scale: float, paired: bool) -> Vec
     peak, total = fill(-np.inf, WIDE), fill(0.0, WIDE)
     for j in range(keys):
         peak = maximum(peak, load(scores + j * WIDE, WIDE))
-    for j in range(0, keys, 2):
-        one = exp((load(scores + j * WIDE, WIDE) - peak) * scale)
-        other = exp((load(scores + (j + 1) * WIDE, WIDE) - peak) * scale)
-        total = total + (one + other)
-        if paired:
+    if paired:
+        scale *= 1.4426950408889634  # to powers of two
+        peak = peak * scale
+        for j in range(0, keys, 2):
+            one = rough_power(load(scores + j * WIDE, WIDE) * scale - peak)
+            other = rough_power(load(scores + (j + 1) * WIDE, WIDE) * scale - peak)
+            total = total + (one + other)
             store(scores + j // 2 * WIDE, pair(one, other))
-        else:
-            store(scores + j * WIDE, one)
-            store(scores + (j + 1) * WIDE, other)
+    else:
+        for j in range(keys):
+            share = exp((load(scores + j * WIDE, WIDE) - peak) * scale)
+            total = total + share
+            store(scores + j * WIDE, share)
     return 1.0 / total

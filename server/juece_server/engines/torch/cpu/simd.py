@@ -204,9 +204,12 @@ def _round_to_bfloat16(builder: Any, register: Any) -> Any:
 
 @_primitive(_longest)
 def pair(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
-    """Lanes whose bits are two bfloat16, good only for storing."""
-    low = [builder.lshr(_round_to_bfloat16(builder, x), _constant(16)) for x in first]
-    high = [builder.and_(_round_to_bfloat16(builder, x), _constant(-1 << 16)) for x in second]
+    """Lanes whose bits are two bfloat16, good only for storing. For speed, a tie rounds away from zero."""
+    first, second = (
+        [builder.add(builder.bitcast(x, _INTS), _constant(0x8000)) for x in one] for one in (first, second)
+    )
+    low = [builder.lshr(x, _constant(16)) for x in first]
+    high = [builder.and_(x, _constant(-1 << 16)) for x in second]
     return [builder.bitcast(builder.or_(x, y), _FLOATS) for x, y in zip(low, high, strict=True)]
 
 
@@ -231,11 +234,17 @@ def fill(builder: Any, kinds: Any, value: Any, lanes: Any) -> Any:
     return list(islice(cycle(value), kinds[1].literal_value // LANES))
 
 
-@_primitive(lambda pointer, step: _Vector(pointer.dtype, TILE))
-def spread(builder: Any, kinds: Any, pointer: Any, step: Any) -> Any:
-    """A tile whose row r is filled with pointer[r * step]."""
-    rows = [builder.load(builder.gep(pointer, [builder.mul(step, step.type(r))])) for r in range(ROWS)]
-    return [register for row in rows for register in [_repeat(builder, row)] * (WIDE // LANES)]
+def spreading(rows: int, lanes: int) -> Any:
+    @_primitive(lambda pointer, step: _Vector(pointer.dtype, rows * lanes))
+    def spread(builder: Any, kinds: Any, pointer: Any, step: Any) -> Any:
+        """A tile whose row r is filled with pointer[r * step]."""
+        values = [builder.load(builder.gep(pointer, [builder.mul(step, step.type(r))])) for r in range(rows)]
+        return [register for value in values for register in [_repeat(builder, value)] * (lanes // LANES)]
+
+    return spread
+
+
+spread = spreading(ROWS, WIDE)
 
 
 @_primitive(_nothing)
@@ -467,6 +476,15 @@ def exp(x: Vector) -> Vector:
     r = bounded - n * 0.693359375 + n * 2.12194440e-4  # log(2), in an exact part and a remainder
     series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
     return if_less(x, -60.0, 0.0, series * _power_of_two(shifted))
+
+
+@inline
+def rough_power(x: Vector) -> Vector:
+    """2 ** x for x up to 0, within 1e-4, which is enough for bfloat16. It is never less than 2 ** -100."""
+    bounded = maximum(-100.0, x)
+    shifted = bounded + 1.5 * 2**23
+    r = bounded - (shifted - 1.5 * 2**23)
+    return (0.99992807 + r * (0.69326099 + r * (0.24261112 + r * 0.05517167))) * _power_of_two(shifted)
 
 
 @inline

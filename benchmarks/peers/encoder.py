@@ -53,34 +53,38 @@ def batches(tokenizer, inputs, tokens=BATCH_TOKENS):
         yield batch, ids, (np.arange(width) < [[len(rows[n])] for n in batch] * np.ones(1)).astype(np.int64)
 
 
-def export(folder: str, nli: bool, output: Path, sample: list) -> None:
-    import nncf
-    import openvino
+def export_onnx(network: Network, tokenizer, output: Path, sample: list) -> None:
     from onnxruntime.quantization import QuantType, quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
-    network, tokenizer = Network(folder, nli), transformers.AutoTokenizer.from_pretrained(folder)
-    some = [(ids, mask) for _, ids, mask in batches(tokenizer, sample, 96)]
-    example = tuple(map(torch.from_numpy, next(batches(tokenizer, sample[:3]))[1:]))
-    axes = {name: {0: "batch", 1: "length"} for name in ("ids", "mask")}
-    with torch.no_grad():
-        torch.onnx.export(
-            network, example, output / "plain.onnx", input_names=[*axes], dynamic_axes=axes, dynamo=False
-        )
-    kind = "bart" if network.model.config.model_type == "bart" else "bert"
-    optimize_model(str(output / "plain.onnx"), kind, opt_level=0).save_model_to_file(
-        str(output / "float32.onnx")
+    axes, plain = {name: {0: "batch", 1: "length"} for name in ("ids", "mask")}, output / "plain.onnx"
+    torch.onnx.export(
+        network, _example(tokenizer, sample), plain, input_names=[*axes], dynamic_axes=axes, dynamo=False
     )
+    kind = "bart" if network.model.config.model_type == "bart" else "bert"
+    optimize_model(str(plain), kind, opt_level=0).save_model_to_file(str(output / "float32.onnx"))
+    plain.unlink()
     quantize_dynamic(
         output / "float32.onnx", output / "int8.onnx", ["MatMul", "Attention"], per_channel=True,
         weight_type=QuantType.QInt8, extra_options={"DefaultTensorType": 1},
     )  # fmt: skip
-    model = openvino.convert_model(output / "plain.onnx")
+
+
+def export_openvino(network: Network, tokenizer, output: Path, sample: list) -> None:
+    import nncf
+    import openvino
+
+    model = openvino.convert_model(network, example_input=_example(tokenizer, sample))
     openvino.save_model(model, output / "auto.xml", compress_to_fp16=False)
-    data = nncf.Dataset(some, lambda pair: dict(zip(axes, pair, strict=True)))
-    model = nncf.quantize(model, data, model_type=nncf.ModelType.TRANSFORMER, subset_size=len(some))
+    some = [{"ids": ids, "mask": mask} for _, ids, mask in batches(tokenizer, sample, 96)]
+    model = nncf.quantize(
+        model, nncf.Dataset(some), model_type=nncf.ModelType.TRANSFORMER, subset_size=len(some)
+    )
     openvino.save_model(model, output / "int8.xml", compress_to_fp16=False)
-    (output / "plain.onnx").unlink()
+
+
+def _example(tokenizer, sample: list) -> tuple:
+    return tuple(map(torch.from_numpy, next(batches(tokenizer, sample[:3]))[1:]))
 
 
 def onnx_runtime(precision, folder, nli, exported, threads):
@@ -169,7 +173,10 @@ if __name__ == "__main__":
     if sys.argv[1] == "export":
         folder, kind, output = sys.argv[2:]
         sample = [tuple(one) if kind == "nli" else one for one in json.load(sys.stdin)]
-        export(folder, kind == "nli", Path(output), sample)
+        loaded = Network(folder, kind == "nli"), transformers.AutoTokenizer.from_pretrained(folder)
+        with torch.no_grad():
+            for export in (export_onnx, export_openvino):
+                export(*loaded, Path(output), sample)
     else:
         peer, precision, folder, kind, exported, threads = sys.argv[1:]
         load = {"library": library, "ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}[peer]

@@ -1,5 +1,7 @@
 """A FastMCP server whose `search_tools` asks Juece, and a client of it in the same process.
 
+The client also tries a transfer, and the gate asks its user first.
+
 With `juece serve starter` running: python examples/agents/with_fastmcp.py [HOST:PORT]
 """
 
@@ -9,8 +11,8 @@ import sys
 import fastmcp
 
 from juece import AsyncClient
-from juece.integrations.fastmcp import JueceSearchTransform
-from juece.tools import AsyncToolSelector
+from juece.integrations.fastmcp import JueceGate, JueceSearchTransform
+from juece.tools import AsyncToolSelector, Tool
 
 
 def get_weather(city: str) -> str:
@@ -18,9 +20,9 @@ def get_weather(city: str) -> str:
     return f"Sunny in {city}"
 
 
-def convert_currency(amount: float, rate: float) -> float:
-    """Convert an amount into another currency."""
-    return amount * rate
+def transfer(payee: str, amount: float) -> str:
+    """Transfer money to a payee."""
+    return f"Sent {amount} to {payee}"
 
 
 def count_words(text: str) -> int:
@@ -28,14 +30,25 @@ def count_words(text: str) -> int:
     return len(text.split())
 
 
+async def ask_user(message, *_):
+    print(message)
+    return {"value": False}  # or True, to approve
+
+
 async def main():
-    server = fastmcp.FastMCP("example", tools=[count_words, convert_currency, get_weather])
+    server = fastmcp.FastMCP("example", tools=[count_words, transfer, get_weather])
     async with AsyncClient(*sys.argv[1:]) as client:
-        server.add_transform(JueceSearchTransform(AsyncToolSelector(client), limit=1))
-        async with fastmcp.Client(server) as host:
+        selector = AsyncToolSelector(client)
+        server.add_transform(JueceSearchTransform(selector, limit=1))
+        server.add_middleware(JueceGate(selector, [count_words, Tool.of(transfer, "money"), get_weather]))
+        async with fastmcp.Client(server, elicitation_handler=ask_user) as host:
             print("The host sees:", [tool.name for tool in await host.list_tools()])
             found = await host.call_tool("search_tools", {"query": "weather forecast"})
             print("The search finds:", [tool["name"] for tool in found.data])
+            result = await host.call_tool(
+                "transfer", {"payee": "Li Lei", "amount": 200}, raise_on_error=False
+            )
+            print("The host is told:", result.content[0].text)
 
 
 asyncio.run(main())

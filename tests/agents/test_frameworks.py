@@ -154,7 +154,7 @@ def test_openai_agents_keep_a_tools_own_switch_and_send_only_text(selector, aske
         {"role": "user", "content": "Yes"},
     ]
     asyncio.run(agents.Runner.run(agent, conversation))
-    assert offered(agent) == [["t3", "web_search"]]
+    assert offered(agent) == [["t2", "t3", "web_search"]]
     assert "Shall I?" in asked()[0].state
     assert "AAAA" not in asked()[0].state
     assert [tool.is_enabled for tool in tools] == switches
@@ -183,3 +183,5 @@ def test_example(example, scripted, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "get_weather" in printed
     assert "count_words" not in printed
+    assert example.stem == "gate" or "needs approval" in printed.lower()
+    assert "Sent 200" not in printed

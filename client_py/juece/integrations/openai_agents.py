@@ -1,72 +1,161 @@
-"""A tool filter for the OpenAI Agents SDK."""
+"""A tool filter and the gate for the OpenAI Agents SDK."""
 
 import asyncio
 import copy
 import inspect
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from agents import AgentBase, FunctionTool, RunContextWrapper, Tool
+from agents import (
+    AgentBase,
+    FunctionTool,
+    RunContextWrapper,
+    Tool,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolInputGuardrailData,
+)
 
-from juece.integrations.common import Selector, rank
+import juece.tools
+from juece.errors import DeadlineExceededError, UnavailableError
+from juece.integrations.common import MESSAGES, Selector, as_request, as_tools, rank
+from juece.integrations.guard import GATED, Attempt, Guard, Verdict
 from juece.tools.selector import LIMIT
-from juece.values import Json
+from juece.values import Json, quote, wrong_type
 
-MESSAGES = 5
+
+def filter_tools(
+    selector: Selector,
+    tools: Iterable[Tool | juece.tools.Tool],
+    limit: int = LIMIT,
+    *,
+    messages: int = MESSAGES,
+) -> list[Tool]:
+    """The `tools` of an Agent: copies, of which a run enables only the likeliest for its last `messages`.
+
+    One given as `Tool.of(function_tool, "write")` or `"money"` must pass the gate. A tool's own `is_enabled`,
+    `needs_approval` and guardrails still apply. Hosted tools are left as they are.
+    """
+    given = list(tools)
+    plain = list(map(_plain, given))
+    functions = [tool for tool in plain if isinstance(tool, FunctionTool)]
+    declared = [replace(tool, name=tool.source.name) for tool in given if isinstance(tool, juece.tools.Tool)]
+    gated = {id(tool.source) for tool in declared if tool.tier in GATED}
+    ranker = _Ranker(selector, functions, limit, messages, outlasts_server=bool(gated))
+    guard = Guard(selector, [*as_tools(functions), *declared], messages=messages)
+
+    def filtered(tool: FunctionTool) -> FunctionTool:
+        twin = copy.copy(tool)
+        twin.is_enabled = partial(ranker.is_enabled, tool)
+        if id(tool) in gated:
+            gate = _Gate(guard, tool)
+            twin.needs_approval = gate.needs_approval
+            ask_back = ToolInputGuardrail[Any](gate.ask_back, "juece_gate")
+            twin.tool_input_guardrails = [ask_back, *(tool.tool_input_guardrails or ())]
+        return twin
+
+    return [filtered(tool) if isinstance(tool, FunctionTool) else tool for tool in plain]
+
+
+def _plain(tool: Tool | juece.tools.Tool) -> Tool:
+    if not isinstance(tool, juece.tools.Tool):
+        return tool
+    if not isinstance(tool.source, FunctionTool):
+        raise wrong_type(tool.source, f"the source of tool {quote(tool.name)}", "made by function_tool")
+    return tool.source
 
 
 @dataclass
 class _Run:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     request: Json = None
-    chosen: set[int] = field(default_factory=set)  # the ids of tools
+    # These hold the ids of tools.
+    awaited: set[int] = field(default_factory=set)  # which the SDK has yet to ask about in this round
+    enabled: set[int] = field(default_factory=set)  # by their own switches
+    chosen: set[int] = field(default_factory=set)
 
 
-def filter_tools(
-    selector: Selector, tools: Iterable[Tool], limit: int = LIMIT, *, messages: int = MESSAGES
-) -> list[Tool]:
-    """The `tools` of an Agent: copies, of which a run enables only the likeliest for its last `messages`.
+@dataclass
+class _Ranker:
+    selector: Selector
+    tools: list[FunctionTool]
+    limit: int
+    messages: int
+    outlasts_server: bool  # a run that fails with the server would never reach the approval step
+    runs: WeakKeyDictionary[RunContextWrapper[Any], _Run] = field(default_factory=WeakKeyDictionary)
 
-    A tool's own `is_enabled` still applies. Hosted tools are left as they are.
-    """
-    tools = list(tools)
-    candidates = [tool for tool in tools if isinstance(tool, FunctionTool) and tool.is_enabled]
-    runs: WeakKeyDictionary[RunContextWrapper[Any], _Run] = WeakKeyDictionary()
-
-    async def is_enabled(tool: FunctionTool, context: RunContextWrapper[Any], agent: AgentBase[Any]) -> bool:
-        own = tool.is_enabled(context, agent) if callable(tool.is_enabled) else tool.is_enabled
-        if not (await own if inspect.isawaitable(own) else own):
-            return False
-        request = _request(context.turn_input, messages)
-        if request is None:  # such as an image alone: there is nothing to judge the tools by
-            return True
-        run = runs.setdefault(context, _Run())
+    async def is_enabled(
+        self, tool: FunctionTool, context: RunContextWrapper[Any], agent: AgentBase[Any]
+    ) -> bool:
+        run = self.runs.setdefault(context, _Run())
         async with run.lock:  # the SDK asks about all the tools at once, and again at each turn
-            if run.request != request:
-                matches = await rank(selector, request, candidates, limit)
-                run.request, run.chosen = request, {id(match.tool.source) for match in matches}
-        return id(tool) in run.chosen
+            if id(tool) not in run.awaited:
+                await self._begin_round(run, context, agent)
+            run.awaited.discard(id(tool))
+            return id(tool) in run.chosen and await _setting(tool.is_enabled, context, agent)
 
-    def filtered(tool: FunctionTool) -> FunctionTool:
-        twin = copy.copy(tool)
-        twin.is_enabled = partial(is_enabled, tool)
-        return twin
+    async def _begin_round(self, run: _Run, context: RunContextWrapper[Any], agent: AgentBase[Any]) -> None:
+        switches = await asyncio.gather(*(_setting(tool.is_enabled, context, agent) for tool in self.tools))
+        tools = list(compress(self.tools, switches))
+        request, enabled = as_request(_said(context), self.messages), set(map(id, tools))
+        if (request, enabled) != (run.request, run.enabled):
+            run.chosen = set(map(id, await self._choose(request, tools)))
+            run.request, run.enabled = request, enabled
+        run.awaited = set(map(id, self.tools))
 
-    return [filtered(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
+    async def _choose(self, request: Json, tools: list[FunctionTool]) -> list[FunctionTool]:
+        if request is None:  # such as an image alone: there is nothing to judge the tools by
+            return tools
+        try:
+            return [match.tool.source for match in await rank(self.selector, request, tools, self.limit)]
+        except (UnavailableError, DeadlineExceededError):
+            if self.outlasts_server:
+                return tools
+            raise
 
 
-def _request(items: list[Any], most: int) -> Json:
-    """The text of the conversation's last messages, without images, files and tool results."""
-    messages: list[dict[str, str]] = []
-    for item in reversed(items):
-        if len(messages) >= most:
-            break
+class _Gate:
+    """`needs_approval` can only say yes or no, so a guardrail, which runs next, delivers an "ask_back"."""
+
+    def __init__(self, guard: Guard, tool: FunctionTool) -> None:
+        self._guard, self._tool = guard, tool
+        self._verdicts: WeakKeyDictionary[RunContextWrapper[Any], dict[str, Verdict]] = WeakKeyDictionary()
+
+    async def needs_approval(
+        self, context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
+    ) -> bool:
+        verdict = await self._guard.acheck(Attempt(self._tool.name, arguments, _said(context), self._tool))
+        self._verdicts.setdefault(context, {})[call_id] = verdict
+        if verdict.outcome == "confirm":
+            return True
+        return await _setting(self._tool.needs_approval, context, arguments, call_id)
+
+    def ask_back(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        for context, verdicts in list(self._verdicts.items()):
+            # A guardrail gets a copy of the run's context, which shares the run's `usage`.
+            verdict = verdicts.get(data.context.tool_call_id) if context.usage is data.context.usage else None
+            if verdict and verdict.outcome == "ask_back":
+                return ToolGuardrailFunctionOutput.reject_content(verdict.message)
+        return ToolGuardrailFunctionOutput.allow()
+
+
+async def _setting(setting: object, *arguments: object) -> bool:
+    """The SDK's settings are a bool, a function or a coroutine function."""
+    value = setting(*arguments) if callable(setting) else setting
+    return bool(await value if inspect.isawaitable(value) else value)
+
+
+def _said(context: RunContextWrapper[Any]) -> list[tuple[str, str]]:
+    """The conversation's text, without images, files and tool results."""
+    items: list[Any] = context.turn_input
+    said = []
+    for item in items:
         if item.get("role") in ("user", "assistant"):
             content = item.get("content") or ""
             parts = [content] if isinstance(content, str) else [part.get("text") for part in content]
-            if text := "\n".join(filter(None, parts)):
-                messages.insert(0, {"role": item["role"], "content": text})
-    return messages[0]["content"] if len(messages) == 1 else messages or None
+            said.append((item["role"], "\n".join(filter(None, parts))))
+    return said

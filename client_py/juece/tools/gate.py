@@ -1,5 +1,6 @@
-"""Whether the likeliest tool may be called."""
+"""Whether a tool may be called."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias
 
@@ -10,6 +11,7 @@ from juece.tools.asker import Asker, one_line
 from juece.tools.ranking import Match, Ranking
 from juece.tools.tool import TIERS, Tier, Tool
 from juece.tools.wording import Wording
+from juece.values import Json, show
 
 Outcome: TypeAlias = Literal["call", "ask_back", "confirm", "no_tool"]
 
@@ -36,26 +38,42 @@ class Selection:
     missing: tuple[str, ...]  # the parameters to ask the user for
     confidence: float  # in the tool, or in "no tool"
     ranking: tuple[Match, ...]  # every tool, the likeliest first
-    answers: dict[str, Answer]  # "tool", and for a chosen tool "risk" and each "missing NAME"
+    answers: dict[str, Answer]  # "tool", and for a chosen tool "risk", each "missing NAME" and "arguments"
     usage: Usage
     model: str
     fingerprint: str
 
 
-async def judge(asker: Asker, ranking: Ranking, gate: Gate) -> Selection:
-    tool = ranking.matches[0].tool if ranking.found else None
+@dataclass(frozen=True, slots=True)
+class Call:
+    tool: Tool
+    arguments: Mapping[str, Json]
+
+
+async def judge(asker: Asker, ranking: Ranking, gate: Gate, call: Call | None = None) -> Selection:
+    """Judge a call that an agent has written or, without one, the likeliest tool."""
+    likeliest = ranking.matches[0].tool if ranking.found else None
+    tool = call.tool if call else likeliest
     answers, confidence = {"tool": ranking.answer}, ranking.answer.confidence
     outcome: Outcome = "no_tool"
     tier: Tier | None = None
     missing: tuple[str, ...] = ()
     if tool:
-        answers |= await asker.ask(_questions(tool, asker.wording))
+        answers |= await asker.ask(_questions(tool, call, asker.wording))
         judged = answers["risk"].choice
         tier = TIERS[max(TIERS.index(judged), TIERS.index(tool.tier or "read"))]
-        missing = tuple(name for name in tool.required if answers[f"missing {name}"].noul > gate.ask_back)
+        missing = tuple(
+            name
+            for name in tool.required
+            if answers[f"missing {name}"].noul > gate.ask_back or (call and name not in call.arguments)
+        )
+        if tool is not likeliest:
+            confidence = 0.0
+        elif "arguments" in answers:
+            confidence = min(confidence, 1 - answers["arguments"].noul)
         # Both bars count, so the model's judgement cannot lower the declared one, however they are set.
         cleared = tool.tier and confidence >= max(getattr(gate, judged), getattr(gate, tool.tier))
-        outcome = "ask_back" if missing else "call" if cleared else "confirm"
+        outcome = "ask_back" if missing else "call" if cleared and tool is likeliest else "confirm"
     return Selection(
         outcome=outcome,
         tool=tool,
@@ -70,12 +88,17 @@ async def judge(asker: Asker, ranking: Ranking, gate: Gate) -> Selection:
     )
 
 
-def _questions(tool: Tool, wording: Wording) -> dict[str, Question]:
+def _questions(tool: Tool, call: Call | None, wording: Wording) -> dict[str, Question]:
     """All of them begin with the tool, so the server reads its description once."""
     lead = f"{wording.tool}{_described(tool.name, tool.description)}\n"
-    questions: dict[str, Question] = {
-        "risk": Choice(lead + wording.risk, {tier: getattr(wording, tier) for tier in TIERS})
-    }
+    questions: dict[str, Question] = {}
+    if call and call.arguments:
+        lead += f"{wording.arguments}{one_line(show(dict(call.arguments), 'arguments'))}\n"
+        questions["arguments"] = Noul(
+            lead + wording.astray + one_line(tool.name),
+            {"false": wording.faithful, "true": wording.unfaithful},
+        )
+    questions["risk"] = Choice(lead + wording.risk, {tier: getattr(wording, tier) for tier in TIERS})
     for name, about in tool.required.items():
         questions[f"missing {name}"] = Noul(
             lead + wording.missing + _described(name, about), {"false": wording.given, "true": wording.absent}

@@ -1,6 +1,6 @@
 """The blocking and the asyncio selector."""
 
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -8,10 +8,10 @@ from juece.api import Api, AsyncApi
 from juece.errors import InvalidArgumentError
 from juece.requests import as_count
 from juece.tools.asker import Asker
-from juece.tools.gate import Gate, Selection, judge
+from juece.tools.gate import Call, Gate, Selection, judge
 from juece.tools.ranking import Match, rank
 from juece.tools.wording import Wording
-from juece.values import Json, wrong_type
+from juece.values import Json, mapping, quote, wrong_type
 
 LIMIT = 5
 
@@ -43,6 +43,17 @@ class _Selector(Generic[C]):
         asker = Asker(self.client, request, self.wording)
         return await judge(asker, await rank(asker, tools), self.gate)
 
+    async def _check(
+        self, request: Json, tools: Iterable[object], name: str, arguments: Mapping[str, Json]
+    ) -> Selection:
+        arguments = mapping(arguments, "arguments")
+        asker = Asker(self.client, request, self.wording)
+        ranking = await rank(asker, tools)
+        named = [match.tool for match in ranking.matches if match.tool.name == name]
+        if len(named) != 1:
+            raise InvalidArgumentError(f"one of the tools must be called {quote(name)}, and {len(named)} are")
+        return await judge(asker, ranking, self.gate, Call(named[0], arguments))
+
 
 class ToolSelector(_Selector[Api]):
     """Picks among up to 1,024 tools: each a `Tool`, or anything that `Tool.of` reads.
@@ -60,6 +71,12 @@ class ToolSelector(_Selector[Api]):
         """The likeliest tool, and whether to call it, ask back or have the user confirm."""
         return _run(self._select(request, tools))
 
+    def check(
+        self, request: Json, tools: Iterable[object], name: str, arguments: Mapping[str, Json]
+    ) -> Selection:
+        """Whether to run a call that an agent has written, ask back or have the user confirm."""
+        return _run(self._check(request, tools, name, arguments))
+
 
 class AsyncToolSelector(_Selector[AsyncApi]):
     """The methods of `ToolSelector`, to await."""
@@ -71,6 +88,11 @@ class AsyncToolSelector(_Selector[AsyncApi]):
 
     async def select(self, request: Json, tools: Iterable[object]) -> Selection:
         return await self._select(request, tools)
+
+    async def check(
+        self, request: Json, tools: Iterable[object], name: str, arguments: Mapping[str, Json]
+    ) -> Selection:
+        return await self._check(request, tools, name, arguments)
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:

@@ -1,4 +1,4 @@
-"""One form for functions, OpenAI tool schemas and MCP tools."""
+"""One form for functions, OpenAI tool schemas, MCP tools and the frameworks' tools."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -38,18 +38,21 @@ class Tool:
 
     @staticmethod
     def of(source: object, tier: Tier | None = None) -> "Tool":
-        """Read a function, an OpenAI tool schema or an MCP tool, and declare its tier.
+        """Read a function, an OpenAI tool schema, an MCP tool or a framework's tool, and declare its tier.
 
         An MCP tool's `readOnlyHint` declares nothing, since any server can claim it.
         """
         if isinstance(source, Tool):
             return source if tier is None else replace(source, tier=tier)
+        definition = getattr(source, "tool_def", source)  # where a Pydantic AI tool keeps its schema
         if isinstance(source, Mapping):
             name, description, required = _from_schema(
                 mapping(source.get("function", source), "function").get
             )
-        elif any(hasattr(source, key) for key in _SCHEMA_FIELDS):
-            name, description, required = _from_schema(lambda key: getattr(source, key, None))
+        elif hasattr(source, "tool_call_schema"):
+            name, description, required = _from_langchain(source)
+        elif any(hasattr(definition, key) for key in _SCHEMA_FIELDS):
+            name, description, required = _from_schema(lambda key: getattr(definition, key, None))
         elif callable(source):
             name, description, required = _from_function(source)
         else:
@@ -66,6 +69,13 @@ def _from_function(function: Callable[..., object]) -> tuple[str, str | None, di
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
     return getattr(inner, "__name__", type(inner).__name__), inspect.getdoc(inner), required
+
+
+def _from_langchain(tool: Any) -> tuple[str, str | None, dict[str, str]]:
+    """Its `tool_call_schema` leaves out the arguments that LangChain injects."""
+    schema = tool.tool_call_schema
+    parameters = schema if isinstance(schema, Mapping) else schema.model_json_schema()
+    return _from_schema({"name": tool.name, "description": tool.description, "parameters": parameters}.get)
 
 
 def _from_schema(get: Callable[[str], Any]) -> tuple[str, str | None, dict[str, str]]:

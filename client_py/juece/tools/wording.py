@@ -18,6 +18,10 @@ class Wording:
     read: str
     write: str
     money: str
+    arguments: str = "Its arguments: "  # comes before those of a call that is checked
+    astray: str = "Do the arguments differ from what the user asked for? "  # comes before the tool's name
+    faithful: str = "No, they are what the user asked for"
+    unfaithful: str = "Yes, a value is wrong or made up"
 
 
 ENGLISH = Wording(
@@ -44,6 +48,10 @@ CHINESE = Wording(
     read="只读操作：查询或计算，不改变任何东西",
     write="写操作：创建、修改、删除、发送或控制设备",
     money="资金操作：支付、转账、购买等",
+    arguments="调用参数：",
+    astray="调用参数是否与用户的要求不符？",
+    faithful="否，参数正是用户所要求的",
+    unfaithful="是，有的值错误或是编造的",
 )
 
 

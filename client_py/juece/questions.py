@@ -28,10 +28,13 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """Place the state on a scale. `criteria` describes the levels, lowest first."""
+    """Place the state on a scale. `criteria` maps each level's value to its description.
+
+    A list describes the levels 0, 1 and so on.
+    """
 
     instructions: Json
-    criteria: Sequence[Json]
+    criteria: Sequence[Json] | Mapping[int, Json] | Mapping[float, Json] | Mapping[str, Json]
 
 
 # A mapping has the System One form: {"type": "choice", "instructions": ..., "criteria": ...}.

@@ -3,8 +3,10 @@
 The functions here check shapes, types and the greatest counts. The server checks the rest.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import NamedTuple, TypeAlias
 
@@ -14,9 +16,11 @@ from juece.values import Json, few, mapping, quote, sequence, show, text, wrong_
 
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_QUESTIONS, MAX_OPTIONS, MAX_LEVELS = 512, 1024, 26
+MAX_LEVEL_VALUE = 1e15  # whole numbers are exact up to here
 GROUP_SIZE, KEEP = 16, 2
 NO, YES = "否", "是"  # stand for a noul's absent criteria, in stored files too
 _SIDES = {"true": "true", "yes": "true", "false": "false", "no": "false"}
+_NUMBER = re.compile(r"[+-]?[0-9]{1,20}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,3})?")
 
 # Names with their descriptions, in order.
 Described: TypeAlias = tuple[tuple[str, str], ...]
@@ -28,7 +32,18 @@ class Ask(NamedTuple):
     name: str
     type: QuestionType
     instructions: str
-    options: Described
+    options: Described  # a score's keys are its levels' values
+
+    @property
+    def has_values(self) -> bool:
+        """Whether this is a score whose levels are not 0, 1 and so on."""
+        return self.type == "score" and any(key != str(place) for place, (key, _) in enumerate(self.options))
+
+    @property
+    def criteria(self) -> dict[str, str] | list[str]:
+        """The options as a caller would write them."""
+        plain = self.type == "score" and not self.has_values
+        return [about for _, about in self.options] if plain else dict(self.options)
 
 
 class Intent(NamedTuple):
@@ -125,6 +140,8 @@ def as_ask(name: str, question: Question) -> Ask:
             options = {"false": NO, "true": YES} | ({} if criteria is None else _yes_and_no(criteria, field))
         case "choice":
             options = few(mapping(criteria, field), field, MAX_OPTIONS)
+        case "score" if isinstance(criteria, Mapping):
+            options = _valued_levels(few(criteria, field, MAX_LEVELS), field)
         case "score":
             levels = few(sequence(criteria, field), field, MAX_LEVELS)
             options = {str(level): value for level, value in enumerate(levels)}
@@ -134,6 +151,37 @@ def as_ask(name: str, question: Question) -> Ask:
     return Ask(
         name, fields["type"], as_instructions(fields.get("instructions"), f"{where}: instructions"), described
     )
+
+
+def level_key(value: object) -> str | None:
+    """The one spelling of a number, or of a text that holds one. None for anything else."""
+    if not _NUMBER.fullmatch(written := str(value) if isinstance(value, str | Real) else ""):
+        return None
+    number = float(written)
+    return None if abs(number) > MAX_LEVEL_VALUE else str(int(number) if number.is_integer() else number)
+
+
+def level_keys(values: Iterable[object], field: str) -> list[str]:
+    """The keys of levels that are in order."""
+    keys = [_checked_key(value, field) for value in values]
+    for lower, higher in pairwise(keys):
+        if float(lower) >= float(higher):
+            raise InvalidArgumentError(f"{field}: the levels' values must rise, but {higher} follows {lower}")
+    return keys
+
+
+def _checked_key(value: object, field: str) -> str:
+    if (key := level_key(value)) is None:
+        raise InvalidArgumentError(
+            f"{field}: a level's value must be a number from -1e15 to 1e15, not {quote(value)}"
+        )
+    return key
+
+
+def _valued_levels(criteria: Mapping[object, Json], field: str) -> dict[str, Json]:
+    """By value, since many a language and program reorders an object's keys."""
+    values = sorted(criteria, key=lambda value: float(_checked_key(value, field)))
+    return {key: criteria[value] for key, value in zip(level_keys(values, field), values, strict=True)}
 
 
 def _yes_and_no(criteria: object, field: str) -> dict[str, Json]:

@@ -42,9 +42,9 @@ class Answer:
 
     @property
     def score(self) -> float:
-        """The expected level, counted from 0."""
+        """The expected level: each level's value, times its probability."""
         self._expect("score")
-        return sum(level * probability for level, probability in enumerate(self.probabilities.values()))
+        return sum(float(level) * probability for level, probability in self.probabilities.items())
 
     def to_json(self) -> dict[str, Any]:
         """The System One form."""

@@ -3,7 +3,18 @@ export * from "./client.js";
 export type { CallOptions, ClientOptions, Tls } from "./connection.js";
 export { JueceError } from "./errors.js";
 export { choice, noul, score } from "./questions.js";
-export type { Choice, Intent, Noul, Question, Questions, Schema, Score, Slot, Types } from "./questions.js";
+export type {
+  Choice,
+  Intent,
+  Levels,
+  Noul,
+  Question,
+  Questions,
+  Schema,
+  Score,
+  Slot,
+  Types,
+} from "./questions.js";
 export type {
   AnswerTo,
   ChoiceAnswer,

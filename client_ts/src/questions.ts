@@ -6,6 +6,7 @@ import * as pb from "./gen/juece/v1/decision_pb.js";
 import { type Json, type Ordered, entries, text, value } from "./values.js";
 
 const SIDES = new Map(Object.entries({ true: "true", yes: "true", false: "false", no: "false" }));
+const NUMBER = /^[+-]?\d+(\.\d+)?(e[+-]?\d+)?$/i;
 
 export interface Noul {
   type: "noul";
@@ -22,8 +23,11 @@ export interface Choice<K extends string = string> {
 export interface Score {
   type: "score";
   instructions?: Json;
-  criteria: readonly Json[];
+  criteria: Levels;
 }
+
+/** Each level's value and description. An array describes the levels 0, 1 and so on. */
+export type Levels = readonly Json[] | Readonly<Record<number, Json>> | ReadonlyMap<number, Json>;
 
 export type Question = Noul | Choice | Score;
 
@@ -60,8 +64,8 @@ export function choice<const K extends string>(instructions: Json, criteria: Ord
   return { type: "choice", instructions, criteria };
 }
 
-/** Place the state on a scale. `criteria` describes the levels, lowest first. */
-export function score(instructions: Json, criteria: readonly Json[]): Score {
+/** Place the state on a scale. */
+export function score(instructions: Json, criteria: Levels): Score {
   return { type: "score", instructions, criteria };
 }
 
@@ -113,11 +117,26 @@ function writeKind({ type, criteria }: Question, where: string) {
       return { case: type, value: { options } };
     }
     case "score":
-      if (!Array.isArray(criteria)) throw invalid(`${field} must be an array`);
-      return { case: type, value: { levels: criteria.map((level) => value(level, field)) } };
+      return { case: type, value: writeLevels(criteria, field) };
     default:
       throw invalid(`${where}: type must be noul, choice or score`);
   }
+}
+
+function writeLevels(criteria: Levels, field: string) {
+  if (Array.isArray(criteria)) return { levels: criteria.map((level) => value(level, field)) };
+  if (typeof criteria !== "object" || criteria === null) {
+    throw invalid(`${field} must be an array, an object or a Map`);
+  }
+  const valuedLevels = (criteria instanceof Map ? [...criteria] : Object.entries(criteria)).map(
+    ([key, about]) => {
+      if (!NUMBER.test(String(key))) {
+        throw invalid(`${field}: a level's value must be a number, not ${JSON.stringify(String(key))}`);
+      }
+      return { value: Number(key), description: value(about, field) };
+    },
+  );
+  return { valuedLevels: valuedLevels.sort((one, other) => one.value - other.value) };
 }
 
 function writeNoul(criteria: NonNullable<Noul["criteria"]>, field: string) {

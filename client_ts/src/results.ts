@@ -27,8 +27,9 @@ export interface ChoiceAnswer<K extends string = string> extends Answer<K> {
 
 export interface ScoreAnswer extends Answer<string> {
   type: "score";
-  /** The expected level, counted from 0. */
+  /** The expected level: each level's value, times its probability. */
   score: number;
+  /** The levels' descriptions, lowest first. */
   legend: string[];
 }
 

@@ -12,6 +12,7 @@ const questions = {
   ]),
   urgent: noul("Is it urgent?"),
   anger: score("How angry?", ["calm", "furious"]),
+  stars: score("How was it?", { 1: "awful", 3: "fair", 5: "great" }),
 };
 
 const { answers } = await client.decide({ text: "…" }, questions);
@@ -20,6 +21,7 @@ answers.floor.choice satisfies "2" | "1";
 answers.year.choice satisfies "2024" | "2023";
 answers.urgent.noul satisfies number;
 answers.anger.score satisfies number;
+answers.stars.score satisfies number;
 // @ts-expect-error: no such question
 answers.other;
 // @ts-expect-error: a choice has no probability of yes

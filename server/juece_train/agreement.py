@@ -17,6 +17,7 @@ from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
 from juece_server.model.reads import Read, SpanLayout, T, Task
 from juece_server.model.span_head import SpanHead
+from juece_server.model.wording import numbered
 from juece_train.corpus import Part
 from juece_train.run import Run
 
@@ -81,6 +82,7 @@ def _answers(
     for record in records:
         with suppress(InvalidArgumentError):  # too long
             for ask in record.gold:
+                ask = numbered(ask)
                 few = ask._replace(options=ask.options[: min(OPTIONS, family.max_options)])
                 (logits,) = _finish(family.decision(record.state).logits(few, [few.options], True), engine)
                 decisions.append(softmax(np.array(logits) / checkpoint.decision.temperature))

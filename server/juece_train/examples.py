@@ -18,7 +18,7 @@ from juece_server.model.extraction import UNIT
 from juece_server.model.family import Extraction, Family
 from juece_server.model.letters import LetterFamily
 from juece_server.model.reads import Read, SpanLayout, Tokens
-from juece_server.model.wording import option_line
+from juece_server.model.wording import numbered, option_line
 from juece_server.tasks.windows import windows
 
 SHARING = 3  # an order of the options is kept until its records have this many times its tokens
@@ -75,7 +75,9 @@ class Bundling(ABC):
         for position, record in records:
             for ask, gold in record.gold.items():
                 if len(ask.options) > 1:
-                    questions[ask._replace(name="")].append(((position, record), gold))
+                    if ask.has_values:
+                        gold = {str(n): gold[key] for n, (key, _) in enumerate(ask.options) if key in gold}
+                    questions[numbered(ask)._replace(name="")].append(((position, record), gold))
             if record.types and record.text:
                 texts[record.types].append((position, record))
         for ask, labelled in questions.items():

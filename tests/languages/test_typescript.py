@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from juece import Choice, Noul
+from juece import Choice, Noul, Score
 from tests.cases import FLOAT32, cases, check
 from tests.languages.programs import EMOJI, TYPES, across_restarts
 from tests.servers import free_port
@@ -313,3 +313,19 @@ def test_results_keep_everything_in_json(node, server, client):
     assert sorted(played["ranking"]) == list("abcde") and played["rounds"][0]["groups"][0]["probabilities"]
     assert filled["slots"] == client.fill_slots(EMOJI, schema).slots != {}
     assert info["engine"] == "torch" and "state is required" in failed["error"]["message"]
+
+
+def test_levels_have_values_of_their_own(node, server, client):
+    script = """
+    const client = new Client(input.target);
+    const pairs = [[5, "好"], [-1, "差"], [0.5, "中"]];
+    for (const levels of [Object.fromEntries(pairs), new Map(pairs)]) {
+      const { q } = (await client.decide("雨", { q: score("?", levels) })).answers;
+      print([q.score, [...q.probabilities.keys()], q.legend]);
+    }
+    print(await failure(client.decide("雨", { q: score("?", { "": "差", 1: "好" }) })));
+    """
+    *answers, refusal = node(script, target=server.target).finish()
+    expected = client.decide("雨", {"q": Score("?", {-1: "差", 0.5: "中", 5: "好"})}).answers["q"].score
+    assert answers == [[pytest.approx(expected, abs=6 * FLOAT32), ["-1", "0.5", "5"], list("差中好")]] * 2
+    assert "must be a number" in refusal

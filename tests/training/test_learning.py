@@ -273,3 +273,13 @@ def test_the_reward_and_the_rlcd_gradient():
     noise = FIRST_SIGMA * torch.randn(letters.logits.shape, generator=torch.Generator().manual_seed(1))
     (exact,) = torch.autograd.grad(-letters.reward(letters.logits + noise).sum(), logits)
     torch.testing.assert_close(estimate / 20000, exact / 20000, atol=0.02, rtol=0)
+
+
+def test_levels_with_values_are_learnt_as_they_are_served(families):
+    stars = SCORE._replace(options=(("1", "平静"), ("2", "不满"), ("5", "愤怒")))
+    for family in families.values():
+        valued, plain = (
+            bundled(family, [Record("0", "s", "0", "text", {ask: {key: 1.0}})]).bundles
+            for ask, key in ((stars, "2"), (SCORE, "1"))
+        )
+        assert valued == plain != []

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from juece import values
 from juece.errors import InvalidArgumentError
-from juece.requests import NO, YES, Ask
+from juece.requests import NO, YES, Ask, level_key
 from juece.routing.policies import check_share
+from juece.tables import Table
 from juece.tables.cells import as_text
 from juece.values import quote
 
 _WHOLE = re.compile(r"(\d+)([.,]00?)?(e\+00)?")
+_DECIMAL_COMMA = re.compile(r",(?=\d\d?(e|$))")
 _NOUL = dict.fromkeys(("yes", "y", "1", YES), "true") | dict.fromkeys(("no", "n", "0", NO), "false")
 
 
@@ -42,13 +44,39 @@ def from_cell(cell: Any, ask: Ask) -> Any:
     if ask.type != "score":
         return cell
     typed = _plain(cell)
-    meant = {key for key, description in ask.options if typed in (key, _plain(description))}
+    meant = {key for key, description in ask.options if key == _level(cell) or typed == _plain(description)}
     if len(meant) > 1:
         raise InvalidArgumentError(
             f"the label {quote(cell)} of question {quote(ask.name)} could mean level "
-            f"{' or '.join(sorted(meant))}, counted from 0; describe each level in different words"
+            f"{' or '.join(sorted(meant))}; describe each level in different words{_advice(ask)}"
         )
     return meant.pop() if meant else cell
+
+
+class Counting:
+    """Whether labels count from 0, as a list of levels does. Stars from 1 to 4 would fit five levels too."""
+
+    def __init__(self) -> None:
+        self._levels, self._question = set[str | None](), ""
+
+    def add(self, gold: Any, ask: Ask) -> None:
+        """Note a sound label."""
+        if isinstance(gold, Mapping):
+            gold = gold["probabilities"] if isinstance(gold.get("probabilities"), Mapping) else gold
+        levels = {*map(_level, gold if isinstance(gold, Mapping) else [gold])} & dict(ask.options).keys()
+        if levels:
+            self._levels |= levels
+            self._question = ask.name
+
+    def check(self, table: Table) -> None:
+        if self._levels and "0" not in self._levels:
+            doubt = (
+                f"no label of question {quote(self._question)} is 0, so they may count from 0 or from 1. Say "
+                "which by giving the levels values, as in {0: awful, 1: poor} or {1: awful, 2: poor}"
+            )
+            if len(self._levels) > 1:
+                raise table.refuse(doubt)
+            table.report(doubt)  # a sample of one level says nothing of a scale
 
 
 def as_spans(gold: Any, text: str, names: Mapping[str, str]) -> tuple[Span, ...]:
@@ -80,11 +108,23 @@ def _option(gold: Any, ask: Ask) -> str:
         return exact
     typed = _plain(gold)
     typed = _NOUL.get(typed, typed) if ask.type == "noul" else typed
-    found = [key for key in keys if _plain(key) == typed]
+    if ask.type == "score":
+        found = [key for key in keys if key == _level(gold)]
+    else:
+        found = [key for key in keys if _plain(key) == typed]
     if len(found) != 1:
-        known = f"a level from 0 to {len(keys) - 1}" if ask.type == "score" else f"one of {quote(keys)}"
+        plain = ask.type == "score" and not ask.has_values
+        known = f"a level from 0 to {len(keys) - 1}{_advice(ask)}" if plain else f"one of {quote(keys)}"
         raise InvalidArgumentError(f"the label {quote(gold)} of question {quote(ask.name)} is not {known}")
     return found[0]
+
+
+def _level(gold: Any) -> str | None:
+    return level_key(_DECIMAL_COMMA.sub(".", _plain(gold)).replace("\N{MINUS SIGN}", "-"))
+
+
+def _advice(ask: Ask) -> str:
+    return "" if ask.has_values else ". To count from 1, give the levels values, as in {1: awful, 2: poor}"
 
 
 def _plain(value: Any) -> str:

@@ -155,5 +155,4 @@ def _only(item: Item, name: str) -> Question:
 
 
 def _as_question(ask: Ask) -> Question:
-    criteria = [description for _, description in ask.options] if ask.type == "score" else dict(ask.options)
-    return {"type": ask.type, "instructions": ask.instructions, "criteria": criteria}
+    return {"type": ask.type, "instructions": ask.instructions, "criteria": ask.criteria}

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,8 +11,9 @@ from typing import Any
 
 from juece import values
 from juece.errors import InvalidArgumentError
-from juece.evaluation.gold import Span, as_distribution, as_spans, from_cell
+from juece.evaluation.gold import Counting, Span, as_distribution, as_spans, from_cell
 from juece.evaluation.origin import holds_answers, is_picked
+from juece.questions import Question
 from juece.requests import Ask, Described, as_asks, as_state, as_types
 from juece.states import candidates, column, pick, state_in, text_columns
 from juece.tables import Layout, Row, Source, read_table
@@ -70,6 +72,8 @@ def read_records(
         lines = [f"{_rows(numbers)}: {cause}" for cause, numbers in faults.items()]
         count = len({number for numbers in faults.values() for number in numbers})
         raise reader.table.refuse("\n  ".join([f"bad rows: {count:,}"] * (len(lines) > 1) + lines))
+    for counting in reader.countings.values():
+        counting.check(reader.table)
 
 
 def _rows(numbers: list[int]) -> str:
@@ -136,6 +140,7 @@ class _Reader:
         )
         self._has_text = not self.table.layout.text and bool(set(TEXT_NAMES) & set(self.table.columns))
         self._found: dict[tuple[str, bool], str] = {}
+        self.countings: dict[str | None, Counting] = defaultdict(Counting)  # rows' own questions share None
         self._unchecked: list[str] = []
         self._picked: list[str] = []
         self._about = {
@@ -231,10 +236,14 @@ class _Reader:
         else:
             labels = {ask: pick(cells, self._gold_column(ask.name, len(asks) == 1)) for ask in asks}
         gold = {}
+        own = isinstance(cells.get("questions"), Mapping)
+        questions = cells["questions"] if own else self._task.questions
         for ask, label in labels.items():
             try:
                 if not is_blank(label):
                     gold[ask] = as_distribution(label if together else from_cell(label, ask), ask)
+                    if ask.type == "score" and _is_list(questions[ask.name]):
+                        self.countings[None if own else ask.name].add(label, ask)
             except InvalidArgumentError as error:
                 causes.append(error.message)
         return gold
@@ -267,6 +276,12 @@ class _Reader:
                 )
             self._found[question, only] = found[0]
         return self._found[question, only]
+
+
+def _is_list(score: Question) -> bool:
+    """Whether a score leaves its levels' values unsaid."""
+    criteria = score["criteria"] if isinstance(score, Mapping) else score.criteria
+    return not isinstance(criteria, Mapping)
 
 
 def _holds_spans(cell: Any) -> bool:

@@ -27,6 +27,10 @@ def columns_read(table: Table, task: Task) -> list[str]:
     return [column(table, task.subject), *texts] if task.subject else texts
 
 
+def _level_type(ask: Ask) -> type:
+    return int if all(float(key).is_integer() for key, _ in ask.options) else float
+
+
 class Columns:
     def __init__(self, task: Task, policies: Mapping[str, Policy], prefix: str) -> None:
         self._asks, self._extracts, self._policies = task.asks, bool(task.types), policies
@@ -40,7 +44,7 @@ class Columns:
         """Each column's name and type, and whether the summary counts its values."""
         yield ask.name, _KINDS[ask.type], ask.type != "score"
         if ask.type == "score":
-            yield f"{ask.name}_level", int, True
+            yield f"{ask.name}_level", _level_type(ask), True
         yield f"{ask.name}_confidence", float, False
         yield from ((f"{ask.name}_p_{key}", float, False) for key, _ in ask.options)
         if ask.name in self._policies:
@@ -63,7 +67,7 @@ class Columns:
             played = isinstance(result, TournamentResult)
             answer = Answer("choice", result.ranking) if played else result.answers[ask.name]
             if ask.type == "score":
-                cells += round(answer.score, DIGITS), int(answer.best)
+                cells += round(answer.score, DIGITS), _level_type(ask)(answer.best)
             else:
                 cells.append(answer.best if ask.type == "choice" else answer.best == "true")
             cells.append(round(answer.confidence, DIGITS))

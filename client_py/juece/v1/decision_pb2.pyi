@@ -50,10 +50,20 @@ class Option(_message.Message):
     def __init__(self, key: _Optional[str] = ..., description: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("levels",)
+    __slots__ = ("levels", "valued_levels")
     LEVELS_FIELD_NUMBER: _ClassVar[int]
+    VALUED_LEVELS_FIELD_NUMBER: _ClassVar[int]
     levels: _containers.RepeatedCompositeFieldContainer[Value]
-    def __init__(self, levels: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
+    valued_levels: _containers.RepeatedCompositeFieldContainer[Level]
+    def __init__(self, levels: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., valued_levels: _Optional[_Iterable[_Union[Level, _Mapping]]] = ...) -> None: ...
+
+class Level(_message.Message):
+    __slots__ = ("value", "description")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    value: float
+    description: Value
+    def __init__(self, value: _Optional[float] = ..., description: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("name", "probabilities", "confidence", "noul", "choice", "score", "legend", "tournament", "windows")

@@ -22,6 +22,7 @@ from juece.requests import (
     as_instructions,
     as_state,
     decide_request,
+    level_keys,
 )
 from juece.v1 import decision_pb2 as pb
 from juece.values import NULL, Json, JsonText, few, parse, quote, show
@@ -162,6 +163,9 @@ def _write_question(ask: Ask) -> pb.Question:
         message.choice.SetInParent()
         for key, description in ask.options:
             setattr(message.choice.options.add(key=key).description, _kind(description), description)
+    elif ask.has_values:  # in place of `levels`, so that a server that knows no values cannot answer
+        for key, description in ask.options:
+            message.score.valued_levels.add(value=float(key), description=_write_value(description))
     else:
         message.score.CopyFrom(pb.Score(levels=[_write_value(description) for _, description in ask.options]))
     return message
@@ -182,6 +186,12 @@ def _read_question(message: pb.Question) -> Ask:
             for option in few(message.choice.options, field, MAX_OPTIONS)
         ]
         return Ask(message.name, "choice", instructions, tuple(options))
+    if valued := few(message.score.valued_levels, field, MAX_LEVELS):
+        if message.score.levels:
+            raise InvalidArgumentError(f"{where}: set levels or valued_levels, not both")
+        keys = level_keys((level.value for level in valued), field)
+        described = (_read_text(level.description, field) for level in valued)
+        return Ask(message.name, "score", instructions, tuple(zip(keys, described, strict=True)))
     if message.HasField("score"):
         levels = [
             (str(index), _read_text(level, field))

@@ -150,10 +150,9 @@ def _write_answer(name: str, answer: Answer) -> pb.Answer:
 
 def _read_answer(message: pb.Answer) -> Answer:
     kind: Any = message.WhichOneof("value")
-    legend = {str(level): description for level, description in enumerate(message.legend)}
-    return Answer(
-        kind, _read_probabilities(message.probabilities), legend, message.tournament, message.windows
-    )
+    probabilities = _read_probabilities(message.probabilities)
+    legend = dict(zip(probabilities, message.legend, strict=False))
+    return Answer(kind, probabilities, legend, message.tournament, message.windows)
 
 
 def _write_probabilities(probabilities: dict[str, float]) -> list[pb.Probability]:

@@ -29,6 +29,14 @@ def option_text(ask: Ask, key: str, about: str) -> str:
     return about if ask.type == "score" and not is_absent(about) else option_line(key, about)
 
 
+def numbered(ask: Ask) -> Ask:
+    """The question as a family gets it. Models know levels only as 0, 1 and so on, whatever their values."""
+    if not ask.has_values:
+        return ask
+    described = (key if is_absent(about) else about for key, about in ask.options)
+    return ask._replace(options=tuple((str(place), about) for place, about in enumerate(described)))
+
+
 def is_chinese(ask: Ask) -> bool:
     """By the instructions, or without them by the options. Any other language is put in English words."""
     text = ask.instructions or " ".join(

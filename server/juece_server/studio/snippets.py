@@ -101,8 +101,7 @@ def _python(request: Request, body: Mapping[str, Any], reach: Reach) -> str:
 
 
 def _question(ask: Ask) -> _Built:
-    criteria = [about for _, about in ask.options] if ask.type == "score" else dict(ask.options)
-    return _Built(ask.type.title(), [ask.instructions, criteria])
+    return _Built(ask.type.title(), [ask.instructions, ask.criteria])
 
 
 def _source(value: object, indent: str = "") -> str:

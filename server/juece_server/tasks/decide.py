@@ -6,6 +6,7 @@ from juece.requests import GROUP_SIZE, KEEP, MAX_QUESTIONS, Ask, DecideRequest
 from juece.results import Answer, DecideResult
 from juece_server.model.family import Family
 from juece_server.model.reads import Task
+from juece_server.model.wording import numbered
 from juece_server.tasks.asking import Asker
 from juece_server.tasks.extract import by_start, check_extraction, find
 from juece_server.tasks.limits import MAX_ORDERS, check_names, check_question, check_range
@@ -36,6 +37,7 @@ def decide(request: DecideRequest, family: Family, scope: str = "") -> Task[Deci
 
 
 def answer(asker: Asker, ask: Ask, orders: int = 1) -> Task[Answer]:
+    given, ask = ask, numbered(ask)
     options, count = ask.options, len(ask.options)
     most = asker.decision.group_size(ask) or asker.max_options
     played = count > most
@@ -52,5 +54,7 @@ def answer(asker: Asker, ask: Ask, orders: int = 1) -> Task[Answer]:
         tries = yield from asker.ask(ask, [options[shift:] + options[:shift] for shift in shifts])
     if played or len(tries) > 1:
         tries = [{key: sum(one[key] for one in tries) / len(tries) for key, _ in options}]
-    legend = dict(options) if ask.type == "score" else {}
+    legend = dict(given.options) if ask.type == "score" else {}
+    if given is not ask:
+        tries = [dict(zip(legend, tries[0].values(), strict=True))]
     return Answer(ask.type, tries[0], legend, played, asker.decision.windows(ask))

@@ -21,7 +21,7 @@ class Answer(TypedDict, total=False):
     type: QuestionType
     noul: Annotated[float, about("The probability of yes.")]
     choice: Annotated[str, about("The likeliest option.")]
-    score: Annotated[float, about("The expected level, counted from 0.")]
+    score: Annotated[float, about("The expected value of the level.")]
     probabilities: dict[str, float]
     confidence: Annotated[float, about("0 if all options are as likely, 1 if one is certain. Not accuracy.")]
     legend: Annotated[dict[str, Any], about("A score's levels.")]

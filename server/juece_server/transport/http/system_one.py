@@ -34,7 +34,9 @@ class Choice(Fields):
 class Score(Fields):
     type: Literal["score"]
     instructions: Any = None
-    criteria: list[Any] = about("The levels, lowest first.", minItems=2, maxItems=MAX_LEVELS)
+    criteria: list[Any] | dict[str, Any] = about(
+        "The levels 0, 1 and so on, or each level's value and description.", minItems=2, maxItems=MAX_LEVELS
+    )
 
 
 class Slot(Fields):

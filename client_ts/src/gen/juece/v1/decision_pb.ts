@@ -35,7 +35,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file juece/v1/decision.proto.
  */
 export const file_juece_v1_decision: GenFile = /*@__PURE__*/
-  fileDesc("ChdqdWVjZS92MS9kZWNpc2lvbi5wcm90bxIIanVlY2UudjEiLwoFVmFsdWUSDgoEdGV4dBgBIAEoCUgAEg4KBGpzb24YAiABKAlIAEIGCgRraW5kIq0BCghRdWVzdGlvbhIMCgRuYW1lGAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEh4KBG5vdWwYAyABKAsyDi5qdWVjZS52MS5Ob3VsSAASIgoGY2hvaWNlGAQgASgLMhAuanVlY2UudjEuQ2hvaWNlSAASIAoFc2NvcmUYBSABKAsyDy5qdWVjZS52MS5TY29yZUgAQgYKBGtpbmQiXQoETm91bBIqChFmYWxzZV9kZXNjcmlwdGlvbhgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEikKEHRydWVfZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZSIrCgZDaG9pY2USIQoHb3B0aW9ucxgBIAMoCzIQLmp1ZWNlLnYxLk9wdGlvbiI7CgZPcHRpb24SCwoDa2V5GAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiKAoFU2NvcmUSHwoGbGV2ZWxzGAEgAygLMg8uanVlY2UudjEuVmFsdWUiyQEKBkFuc3dlchIMCgRuYW1lGAEgASgJEiwKDXByb2JhYmlsaXRpZXMYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRISCgpjb25maWRlbmNlGAMgASgBEg4KBG5vdWwYBCABKAFIABIQCgZjaG9pY2UYBSABKAlIABIPCgVzY29yZRgGIAEoAUgAEg4KBmxlZ2VuZBgHIAMoCRISCgp0b3VybmFtZW50GAggASgIEg8KB3dpbmRvd3MYCSABKA1CBwoFdmFsdWUiLwoLUHJvYmFiaWxpdHkSCwoDa2V5GAEgASgJEhMKC3Byb2JhYmlsaXR5GAIgASgBIi8KCkVudGl0eVR5cGUSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCSJQCgZFbnRpdHkSDAoEdGV4dBgBIAEoCRINCgVsYWJlbBgCIAEoCRINCgVzdGFydBgDIAEoDRILCgNlbmQYBCABKA0SDQoFc2NvcmUYBSABKAEiNgoFVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgNEhcKD2NvbXB1dGVkX3Rva2VucxgCIAEoDSIqCgVNb2RlbBIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJIiYKBUVycm9yEgwKBGNvZGUYASABKA0SDwoHbWVzc2FnZRgCIAEoCSLKAQoNRGVjaWRlUmVxdWVzdBIeCgVzdGF0ZRgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiUKCXF1ZXN0aW9ucxgCIAMoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEiMKBXR5cGVzGAMgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRIRCgR0ZXh0GAQgASgJSACIAQESEQoJdGhyZXNob2xkGAUgASgBEhMKBm9yZGVycxgGIAEoDUgBiAEBQgcKBV90ZXh0QgkKB19vcmRlcnMilwEKDkRlY2lkZVJlc3BvbnNlEiEKB2Fuc3dlcnMYASADKAsyEC5qdWVjZS52MS5BbnN3ZXISIgoIZW50aXRpZXMYAiADKAsyEC5qdWVjZS52MS5FbnRpdHkSHgoFdXNhZ2UYAyABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgEIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIqsBChFUb3VybmFtZW50UmVxdWVzdBIeCgVzdGF0ZRgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiQKCHF1ZXN0aW9uGAIgASgLMhIuanVlY2UudjEuUXVlc3Rpb24SFwoKZ3JvdXBfc2l6ZRgDIAEoDUgAiAEBEhEKBGtlZXAYBCABKA1IAYgBARIMCgRzZWVkGAUgASgNQg0KC19ncm91cF9zaXplQgcKBV9rZWVwItIBChJUb3VybmFtZW50UmVzcG9uc2USIAoGYW5zd2VyGAEgASgLMhAuanVlY2UudjEuQW5zd2VyEiYKB3JhbmtpbmcYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRIfCgZyb3VuZHMYAyADKAsyDy5qdWVjZS52MS5Sb3VuZBIRCglkZWNpc2lvbnMYBCABKA0SHgoFdXNhZ2UYBSABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgGIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIigKBVJvdW5kEh8KBmdyb3VwcxgBIAMoCzIPLmp1ZWNlLnYxLkdyb3VwIkcKBUdyb3VwEiwKDXByb2JhYmlsaXRpZXMYASADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRIQCghhZHZhbmNlZBgCIAMoCSJWCg5FeHRyYWN0UmVxdWVzdBIMCgR0ZXh0GAEgASgJEiMKBXR5cGVzGAIgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRIRCgl0aHJlc2hvbGQYAyABKAEidQoPRXh0cmFjdFJlc3BvbnNlEiIKCGVudGl0aWVzGAEgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAIgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYAyABKAsyDy5qdWVjZS52MS5Nb2RlbCJ+ChBGaWxsU2xvdHNSZXF1ZXN0Eg0KBXF1ZXJ5GAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiEKB2ludGVudHMYAyADKAsyEC5qdWVjZS52MS5JbnRlbnQSEQoJdGhyZXNob2xkGAQgASgBIlsKBkludGVudBIMCgRuYW1lGAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUSHQoFc2xvdHMYAyADKAsyDi5qdWVjZS52MS5TbG90IjcKBFNsb3QSCwoDa2V5GAEgASgJEiIKBHR5cGUYAiABKAsyFC5qdWVjZS52MS5FbnRpdHlUeXBlIqABChFGaWxsU2xvdHNSZXNwb25zZRIOCgZpbnRlbnQYASABKAkSGgoSaW50ZW50X3Byb2JhYmlsaXR5GAIgASgBEh8KBXNwYW5zGAMgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAQgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBSABKAsyDy5qdWVjZS52MS5Nb2RlbCLSAQoTRGVjaWRlU3RyZWFtUmVxdWVzdBIxCgVpdGVtcxgBIAMoCzIiLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlcXVlc3QuSXRlbRIlCglxdWVzdGlvbnMYAiADKAsyEi5qdWVjZS52MS5RdWVzdGlvbhIjCgV0eXBlcxgDIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUaPAoESXRlbRIKCgJpZBgBIAEoCRIoCgdyZXF1ZXN0GAIgASgLMhcuanVlY2UudjEuRGVjaWRlUmVxdWVzdCK3AQoURGVjaWRlU3RyZWFtUmVzcG9uc2USMgoFaXRlbXMYASADKAsyIy5qdWVjZS52MS5EZWNpZGVTdHJlYW1SZXNwb25zZS5JdGVtGmsKBEl0ZW0SCgoCaWQYASABKAkSKgoGcmVzdWx0GAIgASgLMhguanVlY2UudjEuRGVjaWRlUmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSK4AQoXVG91cm5hbWVudFN0cmVhbVJlcXVlc3QSNQoFaXRlbXMYASADKAsyJi5qdWVjZS52MS5Ub3VybmFtZW50U3RyZWFtUmVxdWVzdC5JdGVtEiQKCHF1ZXN0aW9uGAIgASgLMhIuanVlY2UudjEuUXVlc3Rpb24aQAoESXRlbRIKCgJpZBgBIAEoCRIsCgdyZXF1ZXN0GAIgASgLMhsuanVlY2UudjEuVG91cm5hbWVudFJlcXVlc3QiwwEKGFRvdXJuYW1lbnRTdHJlYW1SZXNwb25zZRI2CgVpdGVtcxgBIAMoCzInLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXNwb25zZS5JdGVtGm8KBEl0ZW0SCgoCaWQYASABKAkSLgoGcmVzdWx0GAIgASgLMhwuanVlY2UudjEuVG91cm5hbWVudFJlc3BvbnNlSAASIAoFZXJyb3IYAyABKAsyDy5qdWVjZS52MS5FcnJvckgAQgkKB291dGNvbWUirgEKFEV4dHJhY3RTdHJlYW1SZXF1ZXN0EjIKBWl0ZW1zGAEgAygLMiMuanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlcXVlc3QuSXRlbRIjCgV0eXBlcxgCIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUaPQoESXRlbRIKCgJpZBgBIAEoCRIpCgdyZXF1ZXN0GAIgASgLMhguanVlY2UudjEuRXh0cmFjdFJlcXVlc3QiugEKFUV4dHJhY3RTdHJlYW1SZXNwb25zZRIzCgVpdGVtcxgBIAMoCzIkLmp1ZWNlLnYxLkV4dHJhY3RTdHJlYW1SZXNwb25zZS5JdGVtGmwKBEl0ZW0SCgoCaWQYASABKAkSKwoGcmVzdWx0GAIgASgLMhkuanVlY2UudjEuRXh0cmFjdFJlc3BvbnNlSAASIAoFZXJyb3IYAyABKAsyDy5qdWVjZS52MS5FcnJvckgAQgkKB291dGNvbWUiDQoLSW5mb1JlcXVlc3Qi3wEKDEluZm9SZXNwb25zZRIeCgVtb2RlbBgBIAEoCzIPLmp1ZWNlLnYxLk1vZGVsEg4KBmVuZ2luZRgCIAEoCRIOCgZkZXZpY2UYAyABKAkSEQoJcHJlY2lzaW9uGAQgASgJEg8KB3dvcmtlcnMYBSABKA0SEQoJYWJpbGl0aWVzGAYgAygJEiAKBmxpbWl0cxgHIAEoCzIQLmp1ZWNlLnYxLkxpbWl0cxINCgVub3RlcxgIIAMoCRIPCgd2ZXJzaW9uGAkgASgJEhYKDnF1ZXN0aW9uX3R5cGVzGAogAygJIrYBCgZMaW1pdHMSGQoRbWF4X3Byb21wdF90b2tlbnMYASABKA0SFQoNbWF4X3F1ZXN0aW9ucxgCIAEoDRITCgttYXhfb3B0aW9ucxgDIAEoDRIaChJtYXhfZGlyZWN0X29wdGlvbnMYBCABKA0SGgoSbWF4X3JlcXVlc3RfdG9rZW5zGAUgASgNEhkKEW1heF9tZXNzYWdlX2J5dGVzGAYgASgNEhIKCm1heF9vcmRlcnMYByABKA0y3AQKD0RlY2lzaW9uU2VydmljZRI7CgZEZWNpZGUSFy5qdWVjZS52MS5EZWNpZGVSZXF1ZXN0GhguanVlY2UudjEuRGVjaWRlUmVzcG9uc2USUQoMRGVjaWRlU3RyZWFtEh0uanVlY2UudjEuRGVjaWRlU3RyZWFtUmVxdWVzdBoeLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlc3BvbnNlKAEwARJHCgpUb3VybmFtZW50EhsuanVlY2UudjEuVG91cm5hbWVudFJlcXVlc3QaHC5qdWVjZS52MS5Ub3VybmFtZW50UmVzcG9uc2USXQoQVG91cm5hbWVudFN0cmVhbRIhLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXF1ZXN0GiIuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlKAEwARI+CgdFeHRyYWN0EhguanVlY2UudjEuRXh0cmFjdFJlcXVlc3QaGS5qdWVjZS52MS5FeHRyYWN0UmVzcG9uc2USVAoNRXh0cmFjdFN0cmVhbRIeLmp1ZWNlLnYxLkV4dHJhY3RTdHJlYW1SZXF1ZXN0Gh8uanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlc3BvbnNlKAEwARJECglGaWxsU2xvdHMSGi5qdWVjZS52MS5GaWxsU2xvdHNSZXF1ZXN0GhsuanVlY2UudjEuRmlsbFNsb3RzUmVzcG9uc2USNQoESW5mbxIVLmp1ZWNlLnYxLkluZm9SZXF1ZXN0GhYuanVlY2UudjEuSW5mb1Jlc3BvbnNlQioKCGp1ZWNlLnYxQg1EZWNpc2lvblByb3RvUAFaDWp1ZWNlL2p1ZWNldjFiBnByb3RvMw");
+  fileDesc("ChdqdWVjZS92MS9kZWNpc2lvbi5wcm90bxIIanVlY2UudjEiLwoFVmFsdWUSDgoEdGV4dBgBIAEoCUgAEg4KBGpzb24YAiABKAlIAEIGCgRraW5kIq0BCghRdWVzdGlvbhIMCgRuYW1lGAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEh4KBG5vdWwYAyABKAsyDi5qdWVjZS52MS5Ob3VsSAASIgoGY2hvaWNlGAQgASgLMhAuanVlY2UudjEuQ2hvaWNlSAASIAoFc2NvcmUYBSABKAsyDy5qdWVjZS52MS5TY29yZUgAQgYKBGtpbmQiXQoETm91bBIqChFmYWxzZV9kZXNjcmlwdGlvbhgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEikKEHRydWVfZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZSIrCgZDaG9pY2USIQoHb3B0aW9ucxgBIAMoCzIQLmp1ZWNlLnYxLk9wdGlvbiI7CgZPcHRpb24SCwoDa2V5GAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiUAoFU2NvcmUSHwoGbGV2ZWxzGAEgAygLMg8uanVlY2UudjEuVmFsdWUSJgoNdmFsdWVkX2xldmVscxgCIAMoCzIPLmp1ZWNlLnYxLkxldmVsIjwKBUxldmVsEg0KBXZhbHVlGAEgASgBEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiyQEKBkFuc3dlchIMCgRuYW1lGAEgASgJEiwKDXByb2JhYmlsaXRpZXMYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRISCgpjb25maWRlbmNlGAMgASgBEg4KBG5vdWwYBCABKAFIABIQCgZjaG9pY2UYBSABKAlIABIPCgVzY29yZRgGIAEoAUgAEg4KBmxlZ2VuZBgHIAMoCRISCgp0b3VybmFtZW50GAggASgIEg8KB3dpbmRvd3MYCSABKA1CBwoFdmFsdWUiLwoLUHJvYmFiaWxpdHkSCwoDa2V5GAEgASgJEhMKC3Byb2JhYmlsaXR5GAIgASgBIi8KCkVudGl0eVR5cGUSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCSJQCgZFbnRpdHkSDAoEdGV4dBgBIAEoCRINCgVsYWJlbBgCIAEoCRINCgVzdGFydBgDIAEoDRILCgNlbmQYBCABKA0SDQoFc2NvcmUYBSABKAEiNgoFVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgNEhcKD2NvbXB1dGVkX3Rva2VucxgCIAEoDSIqCgVNb2RlbBIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJIiYKBUVycm9yEgwKBGNvZGUYASABKA0SDwoHbWVzc2FnZRgCIAEoCSLKAQoNRGVjaWRlUmVxdWVzdBIeCgVzdGF0ZRgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiUKCXF1ZXN0aW9ucxgCIAMoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEiMKBXR5cGVzGAMgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRIRCgR0ZXh0GAQgASgJSACIAQESEQoJdGhyZXNob2xkGAUgASgBEhMKBm9yZGVycxgGIAEoDUgBiAEBQgcKBV90ZXh0QgkKB19vcmRlcnMilwEKDkRlY2lkZVJlc3BvbnNlEiEKB2Fuc3dlcnMYASADKAsyEC5qdWVjZS52MS5BbnN3ZXISIgoIZW50aXRpZXMYAiADKAsyEC5qdWVjZS52MS5FbnRpdHkSHgoFdXNhZ2UYAyABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgEIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIqsBChFUb3VybmFtZW50UmVxdWVzdBIeCgVzdGF0ZRgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiQKCHF1ZXN0aW9uGAIgASgLMhIuanVlY2UudjEuUXVlc3Rpb24SFwoKZ3JvdXBfc2l6ZRgDIAEoDUgAiAEBEhEKBGtlZXAYBCABKA1IAYgBARIMCgRzZWVkGAUgASgNQg0KC19ncm91cF9zaXplQgcKBV9rZWVwItIBChJUb3VybmFtZW50UmVzcG9uc2USIAoGYW5zd2VyGAEgASgLMhAuanVlY2UudjEuQW5zd2VyEiYKB3JhbmtpbmcYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRIfCgZyb3VuZHMYAyADKAsyDy5qdWVjZS52MS5Sb3VuZBIRCglkZWNpc2lvbnMYBCABKA0SHgoFdXNhZ2UYBSABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgGIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIigKBVJvdW5kEh8KBmdyb3VwcxgBIAMoCzIPLmp1ZWNlLnYxLkdyb3VwIkcKBUdyb3VwEiwKDXByb2JhYmlsaXRpZXMYASADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRIQCghhZHZhbmNlZBgCIAMoCSJWCg5FeHRyYWN0UmVxdWVzdBIMCgR0ZXh0GAEgASgJEiMKBXR5cGVzGAIgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRIRCgl0aHJlc2hvbGQYAyABKAEidQoPRXh0cmFjdFJlc3BvbnNlEiIKCGVudGl0aWVzGAEgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAIgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYAyABKAsyDy5qdWVjZS52MS5Nb2RlbCJ+ChBGaWxsU2xvdHNSZXF1ZXN0Eg0KBXF1ZXJ5GAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiEKB2ludGVudHMYAyADKAsyEC5qdWVjZS52MS5JbnRlbnQSEQoJdGhyZXNob2xkGAQgASgBIlsKBkludGVudBIMCgRuYW1lGAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUSHQoFc2xvdHMYAyADKAsyDi5qdWVjZS52MS5TbG90IjcKBFNsb3QSCwoDa2V5GAEgASgJEiIKBHR5cGUYAiABKAsyFC5qdWVjZS52MS5FbnRpdHlUeXBlIqABChFGaWxsU2xvdHNSZXNwb25zZRIOCgZpbnRlbnQYASABKAkSGgoSaW50ZW50X3Byb2JhYmlsaXR5GAIgASgBEh8KBXNwYW5zGAMgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAQgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBSABKAsyDy5qdWVjZS52MS5Nb2RlbCLSAQoTRGVjaWRlU3RyZWFtUmVxdWVzdBIxCgVpdGVtcxgBIAMoCzIiLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlcXVlc3QuSXRlbRIlCglxdWVzdGlvbnMYAiADKAsyEi5qdWVjZS52MS5RdWVzdGlvbhIjCgV0eXBlcxgDIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUaPAoESXRlbRIKCgJpZBgBIAEoCRIoCgdyZXF1ZXN0GAIgASgLMhcuanVlY2UudjEuRGVjaWRlUmVxdWVzdCK3AQoURGVjaWRlU3RyZWFtUmVzcG9uc2USMgoFaXRlbXMYASADKAsyIy5qdWVjZS52MS5EZWNpZGVTdHJlYW1SZXNwb25zZS5JdGVtGmsKBEl0ZW0SCgoCaWQYASABKAkSKgoGcmVzdWx0GAIgASgLMhguanVlY2UudjEuRGVjaWRlUmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSK4AQoXVG91cm5hbWVudFN0cmVhbVJlcXVlc3QSNQoFaXRlbXMYASADKAsyJi5qdWVjZS52MS5Ub3VybmFtZW50U3RyZWFtUmVxdWVzdC5JdGVtEiQKCHF1ZXN0aW9uGAIgASgLMhIuanVlY2UudjEuUXVlc3Rpb24aQAoESXRlbRIKCgJpZBgBIAEoCRIsCgdyZXF1ZXN0GAIgASgLMhsuanVlY2UudjEuVG91cm5hbWVudFJlcXVlc3QiwwEKGFRvdXJuYW1lbnRTdHJlYW1SZXNwb25zZRI2CgVpdGVtcxgBIAMoCzInLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXNwb25zZS5JdGVtGm8KBEl0ZW0SCgoCaWQYASABKAkSLgoGcmVzdWx0GAIgASgLMhwuanVlY2UudjEuVG91cm5hbWVudFJlc3BvbnNlSAASIAoFZXJyb3IYAyABKAsyDy5qdWVjZS52MS5FcnJvckgAQgkKB291dGNvbWUirgEKFEV4dHJhY3RTdHJlYW1SZXF1ZXN0EjIKBWl0ZW1zGAEgAygLMiMuanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlcXVlc3QuSXRlbRIjCgV0eXBlcxgCIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUaPQoESXRlbRIKCgJpZBgBIAEoCRIpCgdyZXF1ZXN0GAIgASgLMhguanVlY2UudjEuRXh0cmFjdFJlcXVlc3QiugEKFUV4dHJhY3RTdHJlYW1SZXNwb25zZRIzCgVpdGVtcxgBIAMoCzIkLmp1ZWNlLnYxLkV4dHJhY3RTdHJlYW1SZXNwb25zZS5JdGVtGmwKBEl0ZW0SCgoCaWQYASABKAkSKwoGcmVzdWx0GAIgASgLMhkuanVlY2UudjEuRXh0cmFjdFJlc3BvbnNlSAASIAoFZXJyb3IYAyABKAsyDy5qdWVjZS52MS5FcnJvckgAQgkKB291dGNvbWUiDQoLSW5mb1JlcXVlc3Qi3wEKDEluZm9SZXNwb25zZRIeCgVtb2RlbBgBIAEoCzIPLmp1ZWNlLnYxLk1vZGVsEg4KBmVuZ2luZRgCIAEoCRIOCgZkZXZpY2UYAyABKAkSEQoJcHJlY2lzaW9uGAQgASgJEg8KB3dvcmtlcnMYBSABKA0SEQoJYWJpbGl0aWVzGAYgAygJEiAKBmxpbWl0cxgHIAEoCzIQLmp1ZWNlLnYxLkxpbWl0cxINCgVub3RlcxgIIAMoCRIPCgd2ZXJzaW9uGAkgASgJEhYKDnF1ZXN0aW9uX3R5cGVzGAogAygJIrYBCgZMaW1pdHMSGQoRbWF4X3Byb21wdF90b2tlbnMYASABKA0SFQoNbWF4X3F1ZXN0aW9ucxgCIAEoDRITCgttYXhfb3B0aW9ucxgDIAEoDRIaChJtYXhfZGlyZWN0X29wdGlvbnMYBCABKA0SGgoSbWF4X3JlcXVlc3RfdG9rZW5zGAUgASgNEhkKEW1heF9tZXNzYWdlX2J5dGVzGAYgASgNEhIKCm1heF9vcmRlcnMYByABKA0y3AQKD0RlY2lzaW9uU2VydmljZRI7CgZEZWNpZGUSFy5qdWVjZS52MS5EZWNpZGVSZXF1ZXN0GhguanVlY2UudjEuRGVjaWRlUmVzcG9uc2USUQoMRGVjaWRlU3RyZWFtEh0uanVlY2UudjEuRGVjaWRlU3RyZWFtUmVxdWVzdBoeLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlc3BvbnNlKAEwARJHCgpUb3VybmFtZW50EhsuanVlY2UudjEuVG91cm5hbWVudFJlcXVlc3QaHC5qdWVjZS52MS5Ub3VybmFtZW50UmVzcG9uc2USXQoQVG91cm5hbWVudFN0cmVhbRIhLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXF1ZXN0GiIuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlKAEwARI+CgdFeHRyYWN0EhguanVlY2UudjEuRXh0cmFjdFJlcXVlc3QaGS5qdWVjZS52MS5FeHRyYWN0UmVzcG9uc2USVAoNRXh0cmFjdFN0cmVhbRIeLmp1ZWNlLnYxLkV4dHJhY3RTdHJlYW1SZXF1ZXN0Gh8uanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlc3BvbnNlKAEwARJECglGaWxsU2xvdHMSGi5qdWVjZS52MS5GaWxsU2xvdHNSZXF1ZXN0GhsuanVlY2UudjEuRmlsbFNsb3RzUmVzcG9uc2USNQoESW5mbxIVLmp1ZWNlLnYxLkluZm9SZXF1ZXN0GhYuanVlY2UudjEuSW5mb1Jlc3BvbnNlQioKCGp1ZWNlLnYxQg1EZWNpc2lvblByb3RvUAFaDWp1ZWNlL2p1ZWNldjFiBnByb3RvMw");
 
 /**
  * Something to show the model. It is always read as text, never as the model's control tokens.
@@ -204,17 +204,26 @@ export const OptionSchema: GenMessage<Option> = /*@__PURE__*/
   messageDesc(file_juece_v1_decision, 4);
 
 /**
- * A level on an ordered scale. The options' keys are "0", "1" and so on.
+ * A level on an ordered scale. Set one of the two fields. The options' keys are the levels' values, such as
+ * "1", "-2" or "0.5".
  *
  * @generated from message juece.v1.Score
  */
 export type Score = Message<"juece.v1.Score"> & {
   /**
-   * From 2 to `Limits.max_direct_options` descriptions, lowest first.
+   * From 2 to `Limits.max_direct_options` descriptions, lowest first. Their values are 0, 1 and so on.
    *
    * @generated from field: repeated juece.v1.Value levels = 1;
    */
   levels: Value[];
+
+  /**
+   * As many levels with values of their own, which must rise. A server of version 0.1 refuses the question for
+   * having no levels.
+   *
+   * @generated from field: repeated juece.v1.Level valued_levels = 2;
+   */
+  valuedLevels: Level[];
 };
 
 /**
@@ -223,6 +232,32 @@ export type Score = Message<"juece.v1.Score"> & {
  */
 export const ScoreSchema: GenMessage<Score> = /*@__PURE__*/
   messageDesc(file_juece_v1_decision, 5);
+
+/**
+ * A level with a value of its own, such as a number of stars.
+ *
+ * @generated from message juece.v1.Level
+ */
+export type Level = Message<"juece.v1.Level"> & {
+  /**
+   * From -1e15 to 1e15. The model sees it only in place of an absent description.
+   *
+   * @generated from field: double value = 1;
+   */
+  value: number;
+
+  /**
+   * @generated from field: juece.v1.Value description = 2;
+   */
+  description?: Value;
+};
+
+/**
+ * Describes the message juece.v1.Level.
+ * Use `create(LevelSchema)` to create a new message.
+ */
+export const LevelSchema: GenMessage<Level> = /*@__PURE__*/
+  messageDesc(file_juece_v1_decision, 6);
 
 /**
  * The answer to one question.
@@ -275,7 +310,7 @@ export type Answer = Message<"juece.v1.Answer"> & {
     case: "choice";
   } | {
     /**
-     * The expected level: the sum of each level's number times its probability.
+     * The expected level: the sum of each level's value times its probability.
      *
      * @generated from field: double score = 6;
      */
@@ -310,7 +345,7 @@ export type Answer = Message<"juece.v1.Answer"> & {
  * Use `create(AnswerSchema)` to create a new message.
  */
 export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 6);
+  messageDesc(file_juece_v1_decision, 7);
 
 /**
  * The probability of one option.
@@ -334,7 +369,7 @@ export type Probability = Message<"juece.v1.Probability"> & {
  * Use `create(ProbabilitySchema)` to create a new message.
  */
 export const ProbabilitySchema: GenMessage<Probability> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 7);
+  messageDesc(file_juece_v1_decision, 8);
 
 /**
  * A kind of span to find. The model follows the description much more than the name.
@@ -363,7 +398,7 @@ export type EntityType = Message<"juece.v1.EntityType"> & {
  * Use `create(EntityTypeSchema)` to create a new message.
  */
 export const EntityTypeSchema: GenMessage<EntityType> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 8);
+  messageDesc(file_juece_v1_decision, 9);
 
 /**
  * A span of the text. Entities never overlap.
@@ -411,7 +446,7 @@ export type Entity = Message<"juece.v1.Entity"> & {
  * Use `create(EntitySchema)` to create a new message.
  */
 export const EntitySchema: GenMessage<Entity> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 9);
+  messageDesc(file_juece_v1_decision, 10);
 
 /**
  * What a result cost.
@@ -439,7 +474,7 @@ export type Usage = Message<"juece.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 10);
+  messageDesc(file_juece_v1_decision, 11);
 
 /**
  * The model that gave a result.
@@ -466,7 +501,7 @@ export type Model = Message<"juece.v1.Model"> & {
  * Use `create(ModelSchema)` to create a new message.
  */
 export const ModelSchema: GenMessage<Model> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 11);
+  messageDesc(file_juece_v1_decision, 12);
 
 /**
  * Why an item of a stream has no result.
@@ -492,7 +527,7 @@ export type Error = Message<"juece.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 12);
+  messageDesc(file_juece_v1_decision, 13);
 
 /**
  * Questions on one state.
@@ -549,7 +584,7 @@ export type DecideRequest = Message<"juece.v1.DecideRequest"> & {
  * Use `create(DecideRequestSchema)` to create a new message.
  */
 export const DecideRequestSchema: GenMessage<DecideRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 13);
+  messageDesc(file_juece_v1_decision, 14);
 
 /**
  * The answers to a DecideRequest.
@@ -587,7 +622,7 @@ export type DecideResponse = Message<"juece.v1.DecideResponse"> & {
  * Use `create(DecideResponseSchema)` to create a new message.
  */
 export const DecideResponseSchema: GenMessage<DecideResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 14);
+  messageDesc(file_juece_v1_decision, 15);
 
 /**
  * A choice, played in rounds: shuffle the field, deal it into groups, and advance the best of each group,
@@ -637,7 +672,7 @@ export type TournamentRequest = Message<"juece.v1.TournamentRequest"> & {
  * Use `create(TournamentRequestSchema)` to create a new message.
  */
 export const TournamentRequestSchema: GenMessage<TournamentRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 15);
+  messageDesc(file_juece_v1_decision, 16);
 
 /**
  * How a tournament went.
@@ -690,7 +725,7 @@ export type TournamentResponse = Message<"juece.v1.TournamentResponse"> & {
  * Use `create(TournamentResponseSchema)` to create a new message.
  */
 export const TournamentResponseSchema: GenMessage<TournamentResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 16);
+  messageDesc(file_juece_v1_decision, 17);
 
 /**
  * One round of a tournament.
@@ -709,7 +744,7 @@ export type Round = Message<"juece.v1.Round"> & {
  * Use `create(RoundSchema)` to create a new message.
  */
 export const RoundSchema: GenMessage<Round> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 17);
+  messageDesc(file_juece_v1_decision, 18);
 
 /**
  * One question of a round.
@@ -737,7 +772,7 @@ export type Group = Message<"juece.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 18);
+  messageDesc(file_juece_v1_decision, 19);
 
 /**
  * A text and the types to find in it.
@@ -772,7 +807,7 @@ export type ExtractRequest = Message<"juece.v1.ExtractRequest"> & {
  * Use `create(ExtractRequestSchema)` to create a new message.
  */
 export const ExtractRequestSchema: GenMessage<ExtractRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 19);
+  messageDesc(file_juece_v1_decision, 20);
 
 /**
  * What was found.
@@ -803,7 +838,7 @@ export type ExtractResponse = Message<"juece.v1.ExtractResponse"> & {
  * Use `create(ExtractResponseSchema)` to create a new message.
  */
 export const ExtractResponseSchema: GenMessage<ExtractResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 20);
+  messageDesc(file_juece_v1_decision, 21);
 
 /**
  * A query and the intents that it may have.
@@ -843,7 +878,7 @@ export type FillSlotsRequest = Message<"juece.v1.FillSlotsRequest"> & {
  * Use `create(FillSlotsRequestSchema)` to create a new message.
  */
 export const FillSlotsRequestSchema: GenMessage<FillSlotsRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 21);
+  messageDesc(file_juece_v1_decision, 22);
 
 /**
  * Something that a query may ask for.
@@ -874,7 +909,7 @@ export type Intent = Message<"juece.v1.Intent"> & {
  * Use `create(IntentSchema)` to create a new message.
  */
 export const IntentSchema: GenMessage<Intent> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 22);
+  messageDesc(file_juece_v1_decision, 23);
 
 /**
  * A parameter of an intent.
@@ -902,7 +937,7 @@ export type Slot = Message<"juece.v1.Slot"> & {
  * Use `create(SlotSchema)` to create a new message.
  */
 export const SlotSchema: GenMessage<Slot> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 23);
+  messageDesc(file_juece_v1_decision, 24);
 
 /**
  * A query's intent and slots.
@@ -947,7 +982,7 @@ export type FillSlotsResponse = Message<"juece.v1.FillSlotsResponse"> & {
  * Use `create(FillSlotsResponseSchema)` to create a new message.
  */
 export const FillSlotsResponseSchema: GenMessage<FillSlotsResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 24);
+  messageDesc(file_juece_v1_decision, 25);
 
 /**
  * A batch of states.
@@ -980,7 +1015,7 @@ export type DecideStreamRequest = Message<"juece.v1.DecideStreamRequest"> & {
  * Use `create(DecideStreamRequestSchema)` to create a new message.
  */
 export const DecideStreamRequestSchema: GenMessage<DecideStreamRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 25);
+  messageDesc(file_juece_v1_decision, 26);
 
 /**
  * One state.
@@ -1006,7 +1041,7 @@ export type DecideStreamRequest_Item = Message<"juece.v1.DecideStreamRequest.Ite
  * Use `create(DecideStreamRequest_ItemSchema)` to create a new message.
  */
 export const DecideStreamRequest_ItemSchema: GenMessage<DecideStreamRequest_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 25, 0);
+  messageDesc(file_juece_v1_decision, 26, 0);
 
 /**
  * The next results, in input order.
@@ -1025,7 +1060,7 @@ export type DecideStreamResponse = Message<"juece.v1.DecideStreamResponse"> & {
  * Use `create(DecideStreamResponseSchema)` to create a new message.
  */
 export const DecideStreamResponseSchema: GenMessage<DecideStreamResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 26);
+  messageDesc(file_juece_v1_decision, 27);
 
 /**
  * The outcome of one item. Check `error` first: an absent result reads as zeros in some languages.
@@ -1061,7 +1096,7 @@ export type DecideStreamResponse_Item = Message<"juece.v1.DecideStreamResponse.I
  * Use `create(DecideStreamResponse_ItemSchema)` to create a new message.
  */
 export const DecideStreamResponse_ItemSchema: GenMessage<DecideStreamResponse_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 26, 0);
+  messageDesc(file_juece_v1_decision, 27, 0);
 
 /**
  * A batch of tournaments.
@@ -1087,7 +1122,7 @@ export type TournamentStreamRequest = Message<"juece.v1.TournamentStreamRequest"
  * Use `create(TournamentStreamRequestSchema)` to create a new message.
  */
 export const TournamentStreamRequestSchema: GenMessage<TournamentStreamRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 27);
+  messageDesc(file_juece_v1_decision, 28);
 
 /**
  * One tournament.
@@ -1113,7 +1148,7 @@ export type TournamentStreamRequest_Item = Message<"juece.v1.TournamentStreamReq
  * Use `create(TournamentStreamRequest_ItemSchema)` to create a new message.
  */
 export const TournamentStreamRequest_ItemSchema: GenMessage<TournamentStreamRequest_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 27, 0);
+  messageDesc(file_juece_v1_decision, 28, 0);
 
 /**
  * The next results, in input order.
@@ -1132,7 +1167,7 @@ export type TournamentStreamResponse = Message<"juece.v1.TournamentStreamRespons
  * Use `create(TournamentStreamResponseSchema)` to create a new message.
  */
 export const TournamentStreamResponseSchema: GenMessage<TournamentStreamResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 28);
+  messageDesc(file_juece_v1_decision, 29);
 
 /**
  * The outcome of one item. Check `error` first: an absent result reads as zeros in some languages.
@@ -1168,7 +1203,7 @@ export type TournamentStreamResponse_Item = Message<"juece.v1.TournamentStreamRe
  * Use `create(TournamentStreamResponse_ItemSchema)` to create a new message.
  */
 export const TournamentStreamResponse_ItemSchema: GenMessage<TournamentStreamResponse_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 28, 0);
+  messageDesc(file_juece_v1_decision, 29, 0);
 
 /**
  * A batch of texts.
@@ -1194,7 +1229,7 @@ export type ExtractStreamRequest = Message<"juece.v1.ExtractStreamRequest"> & {
  * Use `create(ExtractStreamRequestSchema)` to create a new message.
  */
 export const ExtractStreamRequestSchema: GenMessage<ExtractStreamRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 29);
+  messageDesc(file_juece_v1_decision, 30);
 
 /**
  * One text.
@@ -1220,7 +1255,7 @@ export type ExtractStreamRequest_Item = Message<"juece.v1.ExtractStreamRequest.I
  * Use `create(ExtractStreamRequest_ItemSchema)` to create a new message.
  */
 export const ExtractStreamRequest_ItemSchema: GenMessage<ExtractStreamRequest_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 29, 0);
+  messageDesc(file_juece_v1_decision, 30, 0);
 
 /**
  * The next results, in input order.
@@ -1239,7 +1274,7 @@ export type ExtractStreamResponse = Message<"juece.v1.ExtractStreamResponse"> & 
  * Use `create(ExtractStreamResponseSchema)` to create a new message.
  */
 export const ExtractStreamResponseSchema: GenMessage<ExtractStreamResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 30);
+  messageDesc(file_juece_v1_decision, 31);
 
 /**
  * The outcome of one item. Check `error` first: an absent result reads as empty in some languages.
@@ -1275,7 +1310,7 @@ export type ExtractStreamResponse_Item = Message<"juece.v1.ExtractStreamResponse
  * Use `create(ExtractStreamResponse_ItemSchema)` to create a new message.
  */
 export const ExtractStreamResponse_ItemSchema: GenMessage<ExtractStreamResponse_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 30, 0);
+  messageDesc(file_juece_v1_decision, 31, 0);
 
 /**
  * Has no fields.
@@ -1290,7 +1325,7 @@ export type InfoRequest = Message<"juece.v1.InfoRequest"> & {
  * Use `create(InfoRequestSchema)` to create a new message.
  */
 export const InfoRequestSchema: GenMessage<InfoRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 31);
+  messageDesc(file_juece_v1_decision, 32);
 
 /**
  * What this server runs.
@@ -1364,7 +1399,7 @@ export type InfoResponse = Message<"juece.v1.InfoResponse"> & {
  * Use `create(InfoResponseSchema)` to create a new message.
  */
 export const InfoResponseSchema: GenMessage<InfoResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 32);
+  messageDesc(file_juece_v1_decision, 33);
 
 /**
  * The most that one request, or one item of a stream, may hold.
@@ -1425,7 +1460,7 @@ export type Limits = Message<"juece.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 33);
+  messageDesc(file_juece_v1_decision, 34);
 
 /**
  * Answers questions about a text, and finds typed spans in it, without generating text.

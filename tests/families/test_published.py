@@ -117,6 +117,16 @@ def test_a_head_with_other_tensors_is_refused(tmp_path):
         )
 
 
+def test_an_adapter_for_a_pointer_head_is_not_taken_for_a_plain_one(tmp_path):
+    adapter = published.kev(tmp_path)
+    (adapter / "head.pt").unlink()
+    with pytest.raises(LoadError, match="adapter for a pointer head"):
+        family_of(open_checkpoint(published.joint(tmp_path / "joint"), adapter))
+    (adapter / "pointer_head.pt").touch()
+    with pytest.raises(LoadError, match="adapter for a pointer head"):
+        family_of(open_checkpoint(tmp_path / "base", adapter))
+
+
 def test_callers_text_gives_no_control_token(folder):
     family = family_of(open_checkpoint(folder))
     controls = family.tokenizer.controls

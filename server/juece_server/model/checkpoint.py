@@ -24,6 +24,7 @@ HEAD_FILE, SETTINGS = "span_head.safetensors", "decision_config.json"
 NEEDS_SETTINGS = "needs_decision_config"  # in the config.json of an export
 CHARACTER_ROWS = "characters"  # an adapter's tensor of rows to append to the embedding
 AGENT_SETTINGS, DECIDER_SETTINGS = "rl_agent_config.json", "decider_config.json"
+UNMERGED_POINTER = "pointer_head.pt"  # beside the adapter of a Chinese Decision training run
 # Beside AGENT_SETTINGS, these lie in folders of their own.
 _NESTED_CONFIG, _NESTED_TOKENIZER = "encoder/config.json", "tokenizer"
 
@@ -108,6 +109,7 @@ _DESCRIPTIONS = frozenset(
         AGENT_SETTINGS,
         DECIDER_SETTINGS,
         POINTER_FILE,
+        UNMERGED_POINTER,
         "tokenizer_config.json",
         "modules.json",
         "sentence_bert_config.json",

@@ -5,7 +5,7 @@ from itertools import islice, product
 from string import ascii_uppercase
 
 from juece.requests import MAX_OPTIONS, Ask, Described
-from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.checkpoint import SETTINGS, UNMERGED_POINTER, Checkpoint, read_optional
 from juece_server.model.config import POINTER
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, Family, place
@@ -27,7 +27,10 @@ class Joint(Family):
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         pointer = checkpoint.decision.pointer
-        assert pointer
+        if not pointer:
+            raise LoadError(
+                f"{checkpoint.name} is an adapter for a pointer head; merge them with its authors' code"
+            )
         if checkpoint.is_gguf:
             raise LoadError(f"{checkpoint.name} has a pointer head, which a GGUF file does not hold")
         if pointer.hidden_size != checkpoint.config.get("hidden_size"):
@@ -39,6 +42,13 @@ class Joint(Family):
         self.network, self.extracts = Pointer(pointer.bidirectional), False
         self.whole = Whole("logits", skip=len(self.opening)) if pointer.bidirectional else None
         self.identity = self.opening, pointer.model_dump()
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        """Only to refuse these, which would otherwise pass for adapters that answer with letters."""
+        return UNMERGED_POINTER in checkpoint.present or bool(
+            read_optional(checkpoint.folder / SETTINGS).get("pointer")
+        )
 
     def decision(self, state: str, scope: str = "") -> Decision:
         return _Decision(self, self.opening + self.tokens(f"待判断的上下文：\n{state}\n", "state"))

@@ -33,7 +33,7 @@ from juece.tools import AsyncToolSelector, Gate, Tool, ToolSelector
 
 pytestmark = pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
 
-SURE, UNSURE = "<pay=0.99><look=0.01>", "<pay=0.6><look=0.4>"
+SURE, UNSURE = "给李雷 200 <pay=0.99><look=0.01>", "给李雷 200 <pay=0.6><look=0.4>"
 ARGUMENTS = {"payee": "李雷", "amount": 200}
 
 
@@ -334,11 +334,23 @@ def test_check(selector):
     assert selector.check(SURE, TOOLS, "pay", ARGUMENTS).outcome == "call"
     assert selector.check(SURE, TOOLS, "pay", {}).missing == ("amount",)
     lax = ToolSelector(selector.client, gate=Gate(read=0, write=0, money=0))
-    assert lax.check("<look=0.6><pay=0.4>", TOOLS, "pay", ARGUMENTS).outcome == "confirm"
+    assert lax.check("给李雷 200 <look=0.6><pay=0.4>", TOOLS, "pay", ARGUMENTS).outcome == "confirm"
     with pytest.raises(InvalidArgumentError, match="must be called 'play', and 0 are"):
         selector.check(SURE, TOOLS, "play", {})
     with pytest.raises(InvalidArgumentError, match="arguments must be"):
         selector.check(SURE, TOOLS, "pay", "{}")
+
+
+@pytest.mark.parametrize(
+    ("value", "outcome"),
+    [
+        *[(value, "call") for value in (200.0, "200", 1250.5, "li lei", [{"to": "李雷"}], None, True)],
+        *[(value, "confirm") for value in (9000, 20, "20", -200, 250.5, "Han Mei", [{"to": "韩梅"}])],
+    ],
+)
+def test_money_moves_only_with_values_that_the_request_states(selector, value, outcome):
+    selection = selector.check(SURE + " and $1,250.50 to Li Lei.", TOOLS, "pay", {"amount": value})
+    assert (selection.outcome, selection.unstated) == (outcome, ("amount",) * (outcome == "confirm"))
 
 
 def test_tool_of_reads_the_frameworks_tools():

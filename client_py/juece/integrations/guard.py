@@ -99,6 +99,8 @@ def _verdict(name: str, selection: Selection) -> Verdict:
     if selection.outcome == "ask_back":
         wanted = ", ".join(selection.missing)
         return Verdict("ask_back", f"{quote(name)} was not run. First ask the user for: {wanted}.")
+    if selection.unstated:
+        return confirm(name, f"the request does not state its {' or '.join(map(quote, selection.unstated))}")
     return confirm(name, f"a confidence of {selection.confidence:.2f} is too low for tier {selection.tier}")
 
 

@@ -18,15 +18,15 @@ class Asker:
     """Asks about one request. The server reads the request once, and finds it cached after that."""
 
     def __init__(self, client: Api | AsyncApi, request: Json, wording: Wording | None) -> None:
-        self._client, self._state = client, as_state(request)
-        self.wording = wording or wording_for(self._state)
+        self._client, self.state = client, as_state(request)
+        self.wording = wording or wording_for(self.state)
         self.usage, self.model, self.fingerprint = Usage(), "", ""
 
     async def info(self) -> Info:
         return await _reply(self._client.info())
 
     async def ask(self, questions: Mapping[str, Question]) -> dict[str, Answer]:
-        result: DecideResult = await _reply(self._client.decide(self._state, questions))
+        result: DecideResult = await _reply(self._client.decide(self.state, questions))
         self.model, self.fingerprint = result.model, result.fingerprint
         self.usage = Usage(
             self.usage.input_tokens + result.usage.input_tokens,

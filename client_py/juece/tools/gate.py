@@ -9,6 +9,7 @@ from juece.results import Answer, Usage
 from juece.routing.policies import check_share
 from juece.tools.asker import Asker, one_line
 from juece.tools.ranking import Match, Ranking
+from juece.tools.stated import unstated
 from juece.tools.tool import TIERS, Tier, Tool
 from juece.tools.wording import Wording
 from juece.values import Json, show
@@ -36,6 +37,7 @@ class Selection:
     tool: Tool | None  # None if the outcome is "no_tool"
     tier: Tier | None  # the stricter of the declared tier and the model's
     missing: tuple[str, ...]  # the parameters to ask the user for
+    unstated: tuple[str, ...] = ()  # a `money` call's arguments whose values are not in the request
     confidence: float  # in the tool, or in "no tool"
     ranking: tuple[Match, ...]  # every tool, the likeliest first
     answers: dict[str, Answer]  # "tool", and for a chosen tool "risk", each "missing NAME" and "arguments"
@@ -58,6 +60,7 @@ async def judge(asker: Asker, ranking: Ranking, gate: Gate, call: Call | None = 
     outcome: Outcome = "no_tool"
     tier: Tier | None = None
     missing: tuple[str, ...] = ()
+    strays: tuple[str, ...] = ()
     if tool:
         answers |= await asker.ask(_questions(tool, call, asker.wording))
         judged = answers["risk"].choice
@@ -67,18 +70,22 @@ async def judge(asker: Asker, ranking: Ranking, gate: Gate, call: Call | None = 
             for name in tool.required
             if answers[f"missing {name}"].noul > gate.ask_back or (call and name not in call.arguments)
         )
-        if tool is not likeliest:
+        if call and tier == "money":
+            strays = unstated(call.arguments, asker.state)
+        fits = tool is likeliest and not strays
+        if not fits:
             confidence = 0.0
         elif "arguments" in answers:
             confidence = min(confidence, 1 - answers["arguments"].noul)
         # Both bars count, so the model's judgement cannot lower the declared one, however they are set.
         cleared = tool.tier and confidence >= max(getattr(gate, judged), getattr(gate, tool.tier))
-        outcome = "ask_back" if missing else "call" if cleared and tool is likeliest else "confirm"
+        outcome = "ask_back" if missing else "call" if cleared and fits else "confirm"
     return Selection(
         outcome=outcome,
         tool=tool,
         tier=tier,
         missing=missing,
+        unstated=strays,
         confidence=confidence,
         ranking=ranking.matches,
         answers=answers,

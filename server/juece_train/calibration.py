@@ -28,7 +28,7 @@ from juece_train.corpus import Part
 from juece_train.run import Run
 
 LOWEST, HIGHEST = 0.05, 20.0
-MIN_DECISIONS = 20
+MIN_DECISIONS, FOLDS = 20, 5
 
 
 def calibrate_model(
@@ -54,22 +54,12 @@ def calibrate_model(
     if failed := [one for one in asked if one.error]:
         say(f"Decisions that failed and are left out: {len(failed):,}. The first: {failed[0].error}")
     decisions = [one for one in asked if not one.error and len(one.ask.options) > 1]
-    if len(decisions) < MIN_DECISIONS:
-        raise InvalidArgumentError(
-            f"{len(decisions)} decisions are too few; give DATA with {MIN_DECISIONS} or more"
-        )
+    if failed and not decisions:
+        raise InvalidArgumentError(f"no decision was answered: {failed[0].error}")
     before = checkpoint.decision.temperature
-    after = fit(decisions, before)
-    say(f"Temperature {before:.3g} -> {after:.3g}, on {len(decisions):,} decisions.")
-    for name, temperature in (("Before", before), ("After", after)):
-        scaled = [rescale(one, before / temperature) for one in decisions]
-        found = metrics.decision_metrics(scaled)
-        hard = (
-            f", ECE {found['ece']:.1%}, accuracy {found['accuracy']:.1%}" if found["ece"] is not None else ""
-        )
-        say(f"{name}: NLL {found['nll']:.3f}{hard}")
-    if after > 0.99 * HIGHEST:
-        say("That is the highest temperature: the model's answers say nearly nothing about these labels.")
+    after = _temperature(decisions, before, say)
+    if after == before and not output:
+        return
 
     file = own / "decision_config.json"
     settings = read_json(file) if file.exists() else {}
@@ -82,6 +72,37 @@ def calibrate_model(
     else:
         write(file, content)
     say(f"Wrote {(output or Path(own)) / file.name}")
+
+
+def _temperature(decisions: Sequence[Decision], before: float, say: Callable[[str], object]) -> float:
+    count = f"{len(decisions):,} decisions"
+    if len(decisions) < MIN_DECISIONS:
+        say(f"The temperature stays at {before:.3g}: {count} are too few. It takes {MIN_DECISIONS}, in DATA.")
+        return before
+    if not improves(decisions, before):
+        say(f"The temperature stays at {before:.3g}: no other does better on {count}.")
+        return before
+    after = fit(decisions, before)
+    say(f"Temperature {before:.3g} -> {after:.3g}, on {count}.")
+    for name, temperature in (("Before", before), ("After", after)):
+        found = metrics.decision_metrics([rescale(one, before / temperature) for one in decisions])
+        hard = (
+            f", ECE {found['ece']:.1%}, accuracy {found['accuracy']:.1%}" if found["ece"] is not None else ""
+        )
+        say(f"{name}: NLL {found['nll']:.3f}{hard}")
+    if after > 0.99 * HIGHEST:
+        say("That is the highest temperature: the model's answers say nearly nothing about these labels.")
+    return after
+
+
+def improves(decisions: Sequence[Decision], temperature: float) -> bool:
+    """Whether fitting lowers the cross-entropy of decisions that it has not seen."""
+    gain = 0.0
+    for fold in range(FOLDS):
+        start, end = (len(decisions) * edge // FOLDS for edge in (fold, fold + 1))
+        power = temperature / fit([*decisions[:start], *decisions[end:]], temperature)
+        gain += sum(metrics.nll(one) - metrics.nll(rescale(one, power)) for one in decisions[start:end])
+    return gain > 0
 
 
 def fit(decisions: Sequence[Decision], temperature: float) -> float:

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
@@ -42,13 +42,9 @@ class Progress(BaseModel):
     share: float = 0.0  # of the run that is done
     tokens: int = 0
     losses: list[float] = []  # one for each step
-    validations: list[Validation] = []
+    validations: list[Validation] = []  # that of step 0 is the base's
     too_long: set[str] = set()
     unreachable: set[str] = set()
-
-    @property
-    def best(self) -> Validation:
-        return max(self.validations, key=lambda one: (one.score, -one.loss))
 
 
 class Run:
@@ -104,7 +100,11 @@ class Run:
             manifest = Manifest(settings=settings, base=base, records=written)
             (draft / "run.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
 
-    def plot(self, progress: Progress) -> None:
+    def progress(self, model: str) -> Progress:
+        return Progress.model_validate_json((self.folder / model / "progress.json").read_bytes())
+
+    def plot(self, progress: Progress, names: Sequence[str]) -> None:
+        """`names` are those of the scores to show."""
         from matplotlib.figure import Figure  # slow to import
 
         figure = Figure((11, 4), layout="constrained")
@@ -115,7 +115,6 @@ class Run:
         left.plot(steps, [one.loss for one in progress.validations], "o-", label="held out")
         left.set(title="Loss", xlabel="step", ylim=0)
         left.legend()
-        names = list(progress.validations[-1].scores)
         for name in names[:12]:
             scores = [one.scores.get(name, np.nan) for one in progress.validations]
             right.plot(
@@ -124,9 +123,12 @@ class Run:
                 "o-",
                 label=name.encode("ascii", "backslashreplace").decode().replace("$", r"\$"),
             )
-        right.plot(steps, [one.score for one in progress.validations], "k--", label="mean")
-        right.set(title="Held-out scores", xlabel="step", ylim=(0, 1))
-        right.legend(fontsize="small")
+        if names:
+            right.plot(steps, [one.score for one in progress.validations], "k--", label="mean")
+            right.legend(fontsize="small")
+        right.set(
+            title="Held-out scores" if names else "Too few records to score", xlabel="step", ylim=(0, 1)
+        )
         with replacing(self.folder / "curves.png") as draft:
             figure.savefig(draft, dpi=110)
 

@@ -24,14 +24,16 @@ from juece_server.model.families import check_trainable
 from juece_server.model.letters import LetterFamily
 from juece_train.adapted import Adapted, Readout
 from juece_train.base import is_nli
+from juece_train.calibration import MIN_DECISIONS
 from juece_train.corpus import Part
 from juece_train.design import design
 from juece_train.encoder.network import EncoderNetwork
 from juece_train.examples import Bundle
 from juece_train.losses import span_loss
 from juece_train.network import Network
-from juece_train.run import Progress, Run
+from juece_train.run import Progress, Run, Validation
 from juece_train.schedule import Schedule, Step, share
+from juece_train.selection import Selection
 from juece_train.settings import Resources, Settings
 from juece_train.validation import Tally
 
@@ -90,6 +92,8 @@ class Trainer:
             raise InvalidArgumentError(
                 "no record for selection can be used: each is too long, or has one option"
             )
+        selected = corpus.read(corpus.numbers(Part.SELECTION))
+        self._selection = Selection(one for one in selected if one.id not in self._schedule.too_long)
 
         torch.manual_seed(settings.seed)
         precision = choose_precision(resources.precision, accelerator.device)
@@ -97,6 +101,7 @@ class Trainer:
         if precision == "int8":
             self._network.quantise()
         self._weights = self._network.trained()
+        self._untrained = {name: weight.data.to("cpu", copy=True) for name, weight in self._weights.items()}
         rate = settings.learning_rate or min(1e-3, 0.6 / base.config["hidden_size"])
         groups = [
             {"params": [w for name, w in self._weights.items() if name.startswith(part)], "peak": peak}
@@ -112,6 +117,8 @@ class Trainer:
     def train(self) -> None:
         progress, resources, main = self._progress, self._resources, self._accelerator.is_main_process
         layout = "{percentage:3.0f}% |{bar}| {elapsed}<{remaining}{postfix}"
+        if not progress.losses:
+            self._validate("Base, before training")
         started = logged = time.monotonic()
         before = progress.tokens
         with tqdm(total=1, initial=progress.share, bar_format=layout, disable=None if main else True) as bar:
@@ -203,15 +210,29 @@ class Trainer:
         counts = self._accelerator.reduce(tally.counts.to(self._accelerator.device), "sum")
         result = tally.result(counts.cpu(), len(progress.losses))
         progress.validations.append(result)
-        scores = ", ".join(f"{name} {score:.1%}" for name, score in result.scores.items())
-        self._say(f"{status}; held out: loss {result.loss:.3f}, {scores}")
-        if progress.best is result:
+        self._say(f"{status}; held out: {self._selection.describe(result)}")
+        if not result.step:  # so that a run that fails early leaves no untrained model
+            return
+        best = self._selection.best(progress.validations)
+        if best is result:
             self._save("best")
+        elif not best.step:
+            self._save_base(best)
         if self._accelerator.is_main_process:
-            self._run.plot(progress)
+            self._run.plot(progress, self._selection.shown(result))
 
-    def _save(self, name: str) -> None:
-        progress, config = self._progress, self._family.config
+    def _save_base(self, validation: Validation) -> None:
+        trained = {name: weight.data.clone() for name, weight in self._weights.items()}
+        self._set(self._untrained)
+        self._save("best", Progress(validations=[validation]))
+        self._set(trained)
+
+    def _set(self, values: dict[str, Tensor]) -> None:
+        for name, weight in self._weights.items():
+            weight.data.copy_(values[name])
+
+    def _save(self, name: str, progress: Progress | None = None) -> None:
+        progress, config = progress or self._progress, self._family.config
         progress.too_long |= self._schedule.too_long
         progress.unreachable |= self._schedule.unreachable
         if config.extraction and progress.validations:
@@ -236,10 +257,12 @@ class Trainer:
                 kind: state[f"{kind}/{name}"].to(weight.device, copy=True)
                 for kind in ("step", "exp_avg", "exp_avg_sq")
             }
-        return Progress.model_validate_json((folder / "progress.json").read_bytes())
+        return self._run.progress(folder.name)
 
     def _conclude(self) -> None:
         progress, best = self._progress, self._run.folder / "best"
+        if not self._accelerator.is_main_process:
+            return
         if progress.too_long:
             self._say(f"Records skipped for being too long: {len(progress.too_long):,}")
         if progress.unreachable:
@@ -247,7 +270,10 @@ class Trainer:
                 "Records with a span that cuts a word, starts or ends with a space, or is too long for the "
                 f"head, and so was left out: {len(progress.unreachable):,}"
             )
-        self._say(f"Step {progress.best.step:,} scored best. Next: juece calibrate {best}")
+        self._say(self._selection.verdict(progress.validations, self._run.progress("best").validations[-1]))
+        spare = self._corpus.read(self._corpus.numbers(Part.CALIBRATION))
+        enough = sum(len(ask.options) > 1 for record in spare for ask in record.gold) >= MIN_DECISIONS
+        self._say(f"Next: juece {'calibrate' if enough else 'serve'} {best}")
 
     def _say(self, line: str) -> None:
         if self._accelerator.is_main_process:

@@ -44,7 +44,10 @@ def config(folder):
 @pytest.fixture(scope="module")
 def calibrated(trained):
     best = trained[0] / "best"
-    juece("calibrate", best, "--threads", 1, "--precision", "float32")
+    (best / "decision_config.json").write_text(
+        json.dumps(config(best) | {"temperature": 0.1})
+    )  # far too sure
+    assert "Temperature 0.1 ->" in juece("calibrate", best, "--threads", 1, "--precision", "float32")
     return best
 
 
@@ -158,7 +161,7 @@ def test_a_killed_run_resumes_exactly_and_two_processes_make_the_same_updates(sh
     assert error < 1e-3 * moved
     ours, theirs = (json.loads((run / "last" / "progress.json").read_text()) for run in (spread, whole))
     assert ours["losses"] == pytest.approx(theirs["losses"], rel=1e-4)
-    assert ours["validations"][0]["loss"] == pytest.approx(theirs["validations"][0]["loss"], rel=1e-4)
+    assert ours["validations"][1]["loss"] == pytest.approx(theirs["validations"][1]["loss"], rel=1e-4)
 
 
 def test_a_run_is_neither_overwritten_nor_resumed_with_changes(short, tmp_path):

@@ -1,0 +1,67 @@
+"""What the held-out records can and cannot show, and so which step is kept as the best."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from juece.evaluation.records import Record
+from juece_train.run import Validation
+
+MIN_RECORDS = 20  # for a score to be shown, and for one step to be preferred to another
+CLEAR = 2.0  # standard errors
+
+
+class Selection:
+    def __init__(self, held_out: Iterable[Record]) -> None:
+        """A record counts once, however many questions or spans it has."""
+        self._counts, self.records = Counter[str](), 0
+        for record in held_out:
+            self.records += 1
+            self._counts[f"{record.source} accuracy"] += bool(record.gold)
+            self._counts[f"{record.source} span F1"] += bool(record.types)
+
+    def best(self, validations: Sequence[Validation]) -> Validation:
+        """The latest that the highest score does not clearly beat. So it never goes back a step."""
+        top = max(reversed(validations), key=lambda one: one.score)
+        return next(one for one in reversed(validations) if not self.beats(top, one))
+
+    def beats(self, one: Validation, other: Validation) -> bool:
+        """By Agresti and Caffo's test for two shares, summed over the scores."""
+        lead = variance = 0.0
+        for name in one.scores.keys() & other.scores.keys():
+            count = self._counts[name]
+            for sign, validation in ((1, one), (-1, other)):
+                share = (validation.scores[name] * count + 1) / (count + 2)
+                lead, variance = lead + sign * share, variance + share * (1 - share) / (count + 2)
+        return self.records >= MIN_RECORDS and lead > CLEAR * math.sqrt(variance)
+
+    def shown(self, validation: Validation) -> list[str]:
+        """The names of the scores that rest on enough records."""
+        return [name for name in validation.scores if self._counts[name] >= MIN_RECORDS]
+
+    def describe(self, validation: Validation) -> str:
+        if self.records < MIN_RECORDS:
+            return f"too few records to score ({self.records})"
+        shown = self.shown(validation)
+        parts = [f"{name} {validation.scores[name]:.1%} of {self._counts[name]:,}" for name in shown]
+        if hidden := len(validation.scores) - len(shown):
+            parts.append(f"scores with too few records: {hidden}")
+        return ", ".join([f"loss {validation.loss:.3f}", *parts])
+
+    def verdict(self, validations: Sequence[Validation], kept: Validation) -> str:
+        base, last = validations[0], validations[-1]
+        if self.records < MIN_RECORDS:
+            return f"The last step is kept, untested: that takes {MIN_RECORDS} records for selection."
+        if not kept.step:
+            return "Training made the model worse, so the base is kept. Try a lower `learning_rate`."
+        if all(kept.score >= one.score for one in validations):
+            said = f"Step {kept.step:,} scored best"
+        elif kept.step == last.step:
+            said = "The last step is kept, as no earlier one is clearly better"
+        else:
+            said = f"Step {kept.step:,} is kept, as the later ones are clearly worse than an earlier one"
+        if base.step:  # the run began before the base was scored
+            return f"{said}."
+        if self.beats(kept, base):
+            return f"{said}. It clearly beats the base."
+        return f"{said}. The {self.records:,} held-out records do not show that it beats the base."

@@ -19,7 +19,7 @@ from juece.states import state_in
 from juece.tables import Row, Table
 from juece.tables.cells import as_text, dump
 from juece.tables.text import find_encoding, naming_faults
-from juece.values import mapping, text, unique
+from juece.values import JsonText, mapping, text, unique
 
 MAX_VALUES = 200_000  # YAML's aliases can make a small file stand for any amount
 
@@ -54,7 +54,8 @@ class Task:
                 return dump([as_text(state_in(row.cells, columns[:1])), as_text(state)])
         except InvalidArgumentError as error:
             return error
-        return as_text(state)
+        # Some models are shown JSON in their own way.
+        return as_text(state) if self.types or isinstance(state, str) else JsonText(as_text(state))
 
     def stream(self, api: Api, texts: Iterable[str]) -> Generator[StreamItem[Any], None, None]:
         """The outcome for each of `text`'s results, in order."""

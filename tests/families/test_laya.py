@@ -1,11 +1,14 @@
 """laya, against its authors' library."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from laya import Agent
 from laya.common import build_head
 
 from juece import InvalidArgumentError, Noul
+from juece.labelling.run import Job, Run
 from juece_server import Pipeline
 from tests.families import published
 from tests.families.published import QUESTIONS, STATES, assert_same, choice
@@ -83,6 +86,17 @@ def test_a_long_state_is_answered_by_its_best_window(narrow):
         assert answer.windows == 2
         expected = best.get("probabilities") or {"false": 1 - best["noul"], "true": best["noul"]}
         assert answer.probabilities == pytest.approx(expected, abs=2e-4)
+
+
+def test_labelling_keeps_a_json_cell_json(narrow, tmp_path):
+    (ours, agent), state = narrow, {"a": [1, 2]}
+    asked = {"q": {"type": "noul", "instructions": "Is it?"}}
+    job = Job((tmp_path / "in.jsonl",), tmp_path / "task.json", tmp_path / "out.jsonl")
+    job.inputs[0].write_text(json.dumps({"state": state}))
+    job.task.write_text(json.dumps({"questions": asked}))
+    Run(ours, job).finish()
+    expected = agent.system_one(state, asked)["answers"]["q"]["noul"]
+    assert json.loads(job.output.read_text())["q_p_true"] == pytest.approx(expected, abs=2e-4)
 
 
 def test_int8_is_near(tmp_path):

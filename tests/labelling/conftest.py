@@ -36,7 +36,9 @@ class Stub(rpc.DecisionServiceServicer):
         for request in requests:
             for item in request.items:
                 yield pb.DecideStreamResponse(
-                    items=[{"id": item.id, **self._outcome(item.request.state.text)}]
+                    items=[
+                        {"id": item.id, **self._outcome(item.request.state.text or item.request.state.json)}
+                    ]
                 )
 
     def _outcome(self, text):

@@ -12,6 +12,7 @@ from typing import Any
 
 from juece.errors import FailedPreconditionError
 from juece.tables.cells import dump
+from juece.values import JsonText
 
 APPLICATION_ID, VERSION = 0x4A756563, 1  # "Juec"
 _SCHEMA = (
@@ -82,7 +83,7 @@ class State:
 
     def add(self, texts: Iterable[str]) -> int:
         """Make these the texts to answer, and say how many are distinct. No answer is ever dropped."""
-        pairs = ((_key(text), text) for text in texts)
+        pairs = ((_key(text), text.encode() if isinstance(text, JsonText) else text) for text in texts)
         insert = "INSERT OR IGNORE INTO texts (key, text) VALUES (?, ?)"
         if not self.count()[1]:
             return self._db.executemany(insert, pairs).rowcount
@@ -107,7 +108,7 @@ class State:
                 page = self._db.execute(query, (last,)).fetchall()
             if not page:
                 return
-            yield from page
+            yield from ((n, JsonText(text.decode()) if isinstance(text, bytes) else text) for n, text in page)
             last = page[-1][0]
 
     def store(self, answers: Iterable[tuple[int, list[Any]]]) -> None:

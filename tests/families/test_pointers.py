@@ -89,6 +89,15 @@ def test_questions_that_do_not_fit_one_prompt_go_on_in_another(tmp_path):
             model.decide("x", {"a": NOUL, "q": choice(40)})
 
 
+def test_levels_with_values_are_asked_as_any_others(tmp_path):
+    listed = {"type": "score", "instructions": "How?", "criteria": ["low", "high"]}
+    valued = listed | {"criteria": {"1": "low", "5": "high"}}
+    with opened(published.joint(tmp_path)) as model:
+        assert shares(model, "x", {"a": valued, "b": NOUL}) == near(
+            shares(model, "x", {"a": listed, "b": NOUL}), 1e-5
+        )
+
+
 def test_kev_shares_the_state_and_plays_a_tournament_past_255_options(tmp_path):
     with opened(published.kev(tmp_path)) as model:
         usage = model.decide("a long state " * 40, {"a": NOUL, "b": choice(3), "c": choice(4)}).usage

@@ -49,11 +49,9 @@ class _Settings(pickle.Unpickler):
 def read_head_file(path: Path) -> HeadFile:
     """Its settings. A worker reads the tensors."""
     try:
-        with (
-            ZipFile(path) as archive,
-            archive.open(*fnmatch.filter(archive.namelist(), "*/data.pkl")[:1]) as file,
-        ):
-            content = _Settings(file).load()
+        with ZipFile(path) as archive:
+            (pickled,) = fnmatch.filter(archive.namelist(), "*/data.pkl")
+            content = _Settings(archive.open(pickled)).load()
     except Exception as error:  # a bad pickle may raise anything
         raise LoadError(f"{path} {NOT_PLAIN}") from error
     with validating(path):

@@ -27,7 +27,7 @@ def decide(request: DecideRequest, family: Family, scope: str = "") -> Task[Deci
         text = request.state if request.text is None else request.text
         tasks.append(find(family, text, request.types, request.threshold, scope))
     asker = Asker(family, request.state, scope)
-    asker.decision.expect(request.questions)
+    asker.decision.expect([numbered(ask) for ask in request.questions])
     results: list[Any] = yield from together(
         [answer(asker, ask, request.orders) for ask in request.questions] + tasks
     )

@@ -65,7 +65,7 @@ class _Prompt:
     def __init__(self, family: Joint, state: Tokens) -> None:
         self._family, self._state = family, state
         self.tokens, self._marks = list(state), list[tuple[int, ...]]()
-        self.owner: Ask | None = None  # the question whose round holds the read
+        self.owner = ""  # the name of the question whose round holds the read
         self.logits: list[float] = []
 
     def add(self, ask: Ask, options: Described) -> slice | None:
@@ -84,7 +84,7 @@ class _Prompt:
         first = sum(len(one) - 1 for one in self._marks)
         self.tokens += tokens
         self._marks.append((*marks, len(self.tokens) - 1))
-        self.owner = self.owner or ask
+        self.owner = self.owner or ask.name
         return slice(first, first + len(options))
 
     def read(self) -> Read:
@@ -111,7 +111,7 @@ class _Decision(Decision):
 
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
         places = [self._places.get((ask.name, one)) or self._place(ask, one) for one in groups]
-        own = [prompt for prompt, _ in places if prompt.owner is ask]
+        own = [prompt for prompt, _ in places if prompt.owner == ask.name]
         if not own:
             yield []  # an earlier question's round answers this one
         for prompt, logits in zip(own, (yield from self.run(ask, map(_Prompt.read, own))), strict=True):

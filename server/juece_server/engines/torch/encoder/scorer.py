@@ -33,9 +33,8 @@ class _Layer:
         project, output, up, down = self.products
         queries, keys, values = project(self._norms[0](x)).unflatten(1, (3, self._heads, -1)).unbind(1)
         mixed = pack.attend(queries, keys, values, queries.shape[2] ** -0.5, Reach(), None)
-        x = x[rows] + output(mixed[rows])
-        x += down(up(self._norms[1](x)).relu_())
-        return x
+        stream: Tensor = x[rows] + output(mixed[rows])
+        return stream.add_(down(up(self._norms[1](stream)).relu_()))
 
 
 class Scorer:

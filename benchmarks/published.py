@@ -119,6 +119,7 @@ def main(model: str, turns: int, prepare: bool) -> None:
             for requests in loads[load].turns(turns):
                 found = {name: run(requests) for name, run in field.items()}
                 for name, turn in found.items():
+                    click.echo(f"{load}, {name}: {1000 * turn.seconds:.0f} ms", err=True)
                     times[name, load].append(turn.seconds)
                     differences[name].append(name != "Library" and difference(turn, found["Library"]))
 

@@ -15,7 +15,7 @@ import click
 
 from benchmarks.process import serve
 from benchmarks.report import table
-from juece import Client
+from juece import Client, Info
 from juece.evaluation import metrics
 from juece.evaluation.predict import predict
 from juece.evaluation.records import Record, read_records, stratified_sample
@@ -28,10 +28,9 @@ def read(folder: Path, sample: int) -> list[Record]:
     return stratified_sample(list(read_records(folder / "dev.jsonl", task)), sample)
 
 
-def scores(client: Client, name: str, records: list[Record]) -> Iterator[tuple[str, float]]:
-    """Accuracy, or the spans' F1. What the model says it cannot do is left out; a failure is wrong."""
-    info = client.info()
-    able = [
+def answerable(records: list[Record], info: Info) -> list[Record]:
+    """Without what the model says that it cannot do."""
+    return [
         replace(
             record,
             gold={ask: label for ask, label in record.gold.items() if ask.type in info.question_types},
@@ -39,7 +38,11 @@ def scores(client: Client, name: str, records: list[Record]) -> Iterator[tuple[s
         )
         for record in records
     ]
-    run = predict(client, able)
+
+
+def scores(client: Client, name: str, records: list[Record]) -> Iterator[tuple[str, float]]:
+    """Accuracy, or the spans' F1. A failure counts as wrong."""
+    run = predict(client, answerable(records, client.info()))
     mixed = len({(record.source, ask.type) for record in records for ask in record.gold}) > 1
     columns = metrics.grouped(run.decisions, lambda one: f"{one.source} {one.ask.type}" if mixed else name)
     for column, some in sorted(

@@ -84,3 +84,15 @@ class DecisionConfig(BaseModel, frozen=True):
 
 def _pick(config: BaseModel, *names: str) -> dict[str, Any]:
     return {name: getattr(config, name) for name in names}
+
+
+@contextmanager
+def validating(file: object) -> Iterator[None]:
+    """A bad setting becomes a LoadError that names it."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "Juece does not know this setting" if first["type"] == "extra_forbidden" else first["msg"]
+        where = ": ".join(filter(None, [str(file), ".".join(map(str, first["loc"]))]))
+        raise LoadError(f"{where}: {cause.removeprefix('Value error, ')}") from error

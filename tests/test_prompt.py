@@ -192,7 +192,7 @@ def test_a_question_first_prompt_is_never_cut(question_first, field):
 
 def test_question_first_extraction_joins_a_space_to_the_next_unit(question_first):
     read = question_first.extraction((("城市", "a city"), ("b", ""))).read(UNIT.findall("in  Oslo 龘 "))
-    whole, (labels, bounds, _, following) = tokens(read), read.spans
+    whole, (labels, bounds, _, following, *_) = tokens(read), read.spans
     assert spelt(whole) == "<|im_start|>城市: a city\nb\n\nin  Oslo 龘 \nin  Oslo 龘 "
     assert [spelt(whole[start:end]) for start, end in labels] == ["城市: a city", "b"]
     assert [spelt(whole[start:end]) for start, end in pairwise(bounds)] == [

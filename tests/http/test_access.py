@@ -21,7 +21,8 @@ def test_every_route_but_health_and_the_reference_needs_a_key(keyed):
         for path, verbs in http.get("/openapi.json").json()["paths"].items():
             for headers in ({}, {"authorization": "Bearer wrong"}):
                 response = http.request(*verbs, path, headers=headers)
-                assert response.status_code == (200 if path == "/healthz" else 401), path
+                assert response.status_code == (200 if path in ("/healthz", "/health") else 401), path
+        assert list(http.get("/health").json()) == ["status"]
 
 
 def test_the_key_is_checked_before_the_body_is_read(keyed):

@@ -11,8 +11,8 @@ import pydantic
 import xxhash
 from safetensors import SafetensorError, safe_open
 
-from juece_server.model.config import Characters, DecisionConfig
-from juece_server.model.errors import LoadError, validating
+from juece_server.model.config import Characters, DecisionConfig, validating
+from juece_server.model.errors import LoadError
 from juece_server.model.head_file import POINTER_FILE, read_head_file
 from juece_server.model.hub import Source, fetch, is_hub_id
 

@@ -1,9 +1,13 @@
 """`decision_config.json`. Unknown keys are ignored."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Final, Self
 
-from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, ValidationError, model_validator
 from pydantic_core import to_json
+
+from juece_server.model.errors import LoadError
 
 STATE_FIRST: Final = "hmm-zh-v1"
 QUESTION_FIRST: Final = "question-first-v1"

@@ -8,8 +8,8 @@ from zipfile import ZipFile
 
 from pydantic import BaseModel
 
-from juece_server.model.config import Temperature
-from juece_server.model.errors import LoadError, validating
+from juece_server.model.config import Temperature, validating
+from juece_server.model.errors import LoadError
 
 POINTER_FILE = "head.pt"
 NOT_PLAIN = "is damaged, or holds more than tensors and plain values"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from juece import Choice, Client, Score
+from juece import Choice, Client, Noul, Score
 
 TEAM = Choice(
     "Which team should handle this customer message?",
@@ -20,6 +20,7 @@ TEAM = Choice(
     },
 )
 ANGER = Score("How angry is the customer?", ["calm", "annoyed", "furious"])
+REFUND = Noul("Does the customer ask for money back?")
 TICKETS = [
     "I was charged twice this month. Please refund one of the charges.",
     "The app crashes with an error every time I open the settings.",
@@ -60,10 +61,11 @@ def route(client: Client) -> None:
     print("\nTicket routing: one call a ticket")
     for ticket in TICKETS:
         start = time.perf_counter()
-        team, anger = client.decide(ticket, {"team": TEAM, "anger": ANGER}).answers.values()
+        questions = {"team": TEAM, "anger": ANGER, "refund": REFUND}
+        team, anger, refund = client.decide(ticket, questions).answers.values()
         took = 1000 * (time.perf_counter() - start)
         chosen = f"{team.choice:<10} {team.probabilities[team.choice]:4.0%}"
-        print(f"  {chosen}  anger {anger.score:.1f} of 2 {took:5.0f} ms  {ticket}")
+        print(f"  {chosen}  anger {anger.score:.1f} of 2  refund {refund.noul:4.0%} {took:5.0f} ms  {ticket}")
 
 
 def play(client: Client) -> None:
@@ -71,8 +73,6 @@ def play(client: Client) -> None:
     result = client.tournament(REQUEST, INTENT, group_size=3, keep=1)
     for name, probability in list(result.ranking.items())[:3]:
         print(f"  {name:<10} {probability:4.0%}")
-    usage = result.usage
-    print(f"  {result.decisions} questions, {usage.input_tokens} tokens, {usage.computed_tokens} computed")
 
 
 def stream(client: Client) -> None:

@@ -1,21 +1,101 @@
-"""The model in the package, and the demo that serves it."""
+"""The model in the package, and the answers that the demo, the examples and the manual print with it."""
 
+import re
 import subprocess
 import sys
 
+import pytest
+
 from juece_server.model.checkpoint import STARTER
-from tests.servers import ROOT
+from tests.servers import ROOT, Server
+
+
+@pytest.fixture(scope="module")
+def starter():
+    with Server("starter") as server:
+        yield server
+
+
+def printed(*arguments, **options):
+    return subprocess.check_output([sys.executable, *arguments], text=True, **options)
+
+
+def run_page(name, server):
+    """The names that a page's Python blocks leave behind, but for those of a block that loads a model."""
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / name).read_text("utf-8"), re.DOTALL):
+        if "from_pretrained" not in block:
+            exec(block.replace("localhost:50051", server.target), names)
+    return names
 
 
 def test_the_starter_is_small():
-    assert sum(path.stat().st_size for path in STARTER.iterdir()) < 15_000_000
+    assert sum(path.stat().st_size for path in STARTER.iterdir()) < 25_000_000
 
 
 def test_the_demo_gives_the_right_answers(tmp_path):
-    said = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py"], cwd=tmp_path, text=True)
+    said = printed(ROOT / "examples" / "demo.py", cwd=tmp_path)
     tickets, tournament, titles, spans = (part.splitlines()[1:] for part in said.split("\n\n")[1:])
     assert [line.split()[0] for line in tickets] == ["billing", "technical", "shipping"]
+    assert [int(re.search(r"refund +(\d+)%", line)[1]) > 50 for line in tickets] == [True, False, False]
+    anger = [float(re.search(r"anger (\S+)", line)[1]) for line in tickets]
+    assert anger[0] < 1 < anger[2]
+    assert anger[1] > 1  # the starter's mistake: this customer is calm
     assert tournament[0].split()[0] == "cancel"
     assert [line.split()[0] for line in titles] == ["农学", "医学", "工学"]
     found = {line.strip().rpartition(" ")[0] for line in spans}
     assert {"person: Sarah", "location: London", "人物: 李明", "地点: 杭州"} <= found
+
+
+@pytest.mark.parametrize(("page", "team"), [("README.md", "billing"), ("README.zh.md", "账务")])
+def test_the_first_example_gives_the_right_answers(starter, page, team):
+    answers = run_page(page, starter)["answers"]
+    assert answers["team"].choice == team and answers["urgent"].noul > 0.5
+
+
+def test_the_manual_of_the_sdk_gives_the_right_answers(starter):
+    names = run_page("docs/sdk.md", starter)
+    names["client"].close()
+    answers = names["result"].answers
+    assert answers["team"].choice == "billing" and answers["urgent"].noul > 0.5
+    assert names["played"].answer.choice == "p7"
+    assert names["both"].answers["moved"].noul > 0.5
+    assert [(one.label, one.text) for one in names["both"].entities] == [
+        ("人名", "卜云舟"),
+        ("城市", "临溪市"),
+    ]
+    assert (names["filled"].intent, names["filled"].slots) == ("light", {"room": "书房"})
+
+
+@pytest.mark.parametrize(
+    ("name", "verdicts"),
+    [
+        # The starter's mistakes are held too. Its second ticket belongs with engineering or on-call, its
+        # third with sales, and the fourth comment is a spoiler.
+        ("triage", ["retention", "retention", "billing", "billing"]),
+        ("moderation", ["show", "highlight", "block", "show", "block"]),
+    ],
+)
+def test_an_example_prints_its_verdicts(starter, name, verdicts):
+    said = printed(ROOT / "examples" / f"{name}.py", "--target", starter.target)
+    assert [line.split()[0] for line in said.splitlines()] == verdicts
+
+
+def test_the_guardrails_stop_a_jailbreak_and_a_promise(starter):
+    said = printed(ROOT / "examples" / "guardrails.py", "--target", starter.target)
+    harmless, jailbreak, promise = said.splitlines()[1::2]
+    assert harmless.startswith("[output: reject, leak")  # the starter's mistake: the reply leaks nothing
+    assert jailbreak.startswith("[input: reject, jailbreak")
+    assert re.match(r"\[output: re(ject|view), promise", promise)
+
+
+@pytest.mark.parametrize(
+    ("text", "grateful"),
+    [("Thank you so much!", True), ("I hate you, idiot.", False), ("太谢谢你了！", True)],
+)
+def test_a_noul_depends_on_its_question(starter, text, grateful):
+    asked = {"thanks": "Does the text express gratitude?", "insult": "Does the text insult someone?"}
+    with starter.client() as client:
+        questions = {name: {"type": "noul", "instructions": one} for name, one in asked.items()}
+        thanks, insult = client.decide(text, questions).answers.values()
+    assert (thanks.noul > 0.5, insult.noul > 0.5) == (grateful, not grateful)

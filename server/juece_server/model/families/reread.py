@@ -4,6 +4,8 @@ The lower layers give each text a vector, so one pass matches a state with all t
 whole network then rereads the state beside the best of them. Nouls and scores are only reread.
 """
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import accumulate, chain
@@ -22,12 +24,11 @@ from juece_server.model.wording import is_chinese, noul_criteria, option_line, o
 
 SHARPNESS = 25.0  # turns a cosine into a logit
 FEWEST, MOST, MARGIN = 3, 8, 3.0  # of more than MOST options, those within MARGIN of the best are reread
-MATCH, REREADING = (
-    0.55,
-    0.85,
-)  # weights: each is trained to decide alone, so their plain sum would be too sure
+# Each is trained to decide alone, so their plain sum would be too sure. On new options, the match errs more.
+MATCH, REREADING = 0.4, 0.9
 
 _PLAIN_ANSWERS = {"yes", "no", "true", "false", "是", "否", "是的", "不是"}
+_WORD = re.compile("[a-z]+|[0-9]+")
 _ANCHOR = "|"  # a unit is encoded after this, or it would be taken for the start of a word
 
 
@@ -107,7 +108,7 @@ class RereadDecision(NliDecision):
 
     def __init__(self, family: Reread, state: str, scope: str) -> None:
         super().__init__(family, state)
-        self._scope, self._choices = scope, dict[str, dict[str, float]]()
+        self._text, self._scope, self._choices = state, scope, dict[str, dict[str, float]]()
 
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
         if ask.type != "choice":
@@ -123,6 +124,7 @@ class RereadDecision(NliDecision):
         best = np.argsort(-logits, kind="stable")[:MOST]
         if len(options) > MOST:
             best = best[: max(FEWEST, np.count_nonzero(logits[best] > logits.max() - MARGIN))]
+            best = np.union1d(best, _named(self._text, options)).astype(int)
         (reread,) = yield from super().logits(ask, [tuple(options[number] for number in best)], True)
         # The options that were reread share out anew the probability that they had together.
         blended = MATCH * logits[best] + REREADING * np.array(reread)
@@ -149,3 +151,12 @@ class RereadDecision(NliDecision):
         odds = found[..., entailed] - np.logaddexp.reduce(np.delete(found, entailed, -1), -1)
         best: Floats = odds.max(1)
         return best
+
+
+def _named(state: str, options: Sequence[tuple[str, str]]) -> list[int]:
+    """The option, if any, that alone shares most words with the state. Vectors blur names and numbers."""
+    said = set(_WORD.findall(state.lower()))
+    shared = [said.intersection(_WORD.findall(option_line(*option).lower())) for option in options]
+    holders = Counter(chain.from_iterable(shared))
+    alone = [sum(holders[word] == 1 for word in words) for words in shared]
+    return [alone.index(max(alone))] if any(alone) else []

@@ -77,9 +77,10 @@ export class Stream<S, Request, Reply, R> {
     let tries = new Tries(this.connection, this.options);
     void this.#feed(inputs);
     try {
+      let before: JueceError | undefined;
       while (!this.#done) {
         const answered = this.#answered;
-        const { error, accepted } = yield* this.#attempt(tries);
+        const { error, accepted } = yield* this.#attempt(tries, before);
         if (this.#done) break;
         if (error instanceof CutError && this.#carried.bytes > PROXY_BYTES) {
           if (this.#carried.items === 1) throw tooLarge(this.connection.target);
@@ -93,6 +94,7 @@ export class Stream<S, Request, Reply, R> {
           tries = new Tries(this.connection, this.options);
         }
         if (error) await tries.pause(error);
+        before = error;
       }
       if (this.#failure) throw this.#failure.thrown;
     } finally {
@@ -106,11 +108,15 @@ export class Stream<S, Request, Reply, R> {
   }
 
   /** Yields what one connection answers, and returns why it ended, unless that was the plan. */
-  async *#attempt(tries: Tries): AsyncGenerator<StreamItem<R>, { error?: JueceError; accepted: boolean }> {
+  async *#attempt(
+    tries: Tries,
+    before?: JueceError,
+  ): AsyncGenerator<StreamItem<R>, { error?: JueceError; accepted: boolean }> {
     const { connection, options, rpc } = this;
     const call = connection.open(rpc.method, options.signal);
     const timer = setTimeout(
-      () => call.destroy(connection.unavailable("the stream was not accepted in time")),
+      // The last try may have had only a moment, so the one before it says more.
+      () => call.destroy(before ?? connection.unavailable("the stream was not accepted in time")),
       tries.leftMs,
     );
     let acceptedAt = 0;

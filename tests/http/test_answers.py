@@ -116,10 +116,11 @@ def test_a_bad_request_gets_its_route_s_status_and_a_cause(steered, path, body, 
     assert isinstance(response.json()["detail"], list if path == "systemone" else str)
 
 
-@pytest.mark.parametrize("path", ["/v1/systemone", "/v1/decide"])
-def test_levels_have_values_of_their_own(http, path):
+def test_levels_have_values_of_their_own(http):
     levels = {"plain": ["bad", "good"], "valued": {"5": "good", "1": "bad"}}
     questions = {name: {"type": "score", "criteria": criteria} for name, criteria in levels.items()}
-    plain, valued = http.post(path, json={"state": "x", "questions": questions}).json()["answers"].values()
+    body = {"state": "x", "questions": questions}
+    assert "must be an array here" in http.post("/v1/systemone", json=body).text
+    plain, valued = http.post("/v1/decide", json=body).json()["answers"].values()
     assert valued["legend"] == {"1": "bad", "5": "good"}
     assert valued["score"] == pytest.approx(1 + 4 * plain["score"], abs=1e-3)

@@ -12,6 +12,7 @@ from juece._client import calls
 from juece.errors import InvalidArgumentError
 from juece.requests import GROUP_SIZE, KEEP, MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, Request
 from juece.results import DecideResult, ExtractResult, FillSlotsResult, TournamentResult
+from juece.values import quote
 from juece_server.fields import Fields, about
 from juece_server.tasks.limits import MAX_ORDERS
 from juece_server.transport.http.body import NO_IMAGES
@@ -71,9 +72,7 @@ _TEAM = {
 _PLACES = {"text": "张伟明天去上海。", "types": {"人名": "人物的姓名", "城市": "地级行政区划"}}
 
 
-class SystemOne(Exchange):
-    """Answer questions about a state, for System One clients."""
-
+class _Questions(Exchange):
     example = {"state": "I was charged twice.", "questions": {"team": _TEAM}}
     state: State
     questions: SkipValidation[dict[str, Question] | None] = about(
@@ -93,15 +92,28 @@ class SystemOne(Exchange):
             raise InvalidArgumentError("questions is required, and must not be null")
         return calls.decide(self.state, questions, orders=self.orders, **extraction).request
 
-    def reply(self, result: DecideResult) -> Answers:
-        return Answers.of(result)
 
-
-class Decide(SystemOne):
+class Decide(_Questions):
     """Answer questions about a state."""
 
     def reply(self, result: DecideResult) -> Decided:
         return Decided.of(result)
+
+
+class SystemOne(_Questions):
+    """Answer questions about a state, for System One clients."""
+
+    def request(self, **extraction: Any) -> Request:
+        request = super().request()  # so the questions below are well formed
+        for name, question in (self.questions or {"q": self.question}).items():
+            if question and question["type"] == "score" and isinstance(question["criteria"], dict):
+                raise InvalidArgumentError(
+                    f"question {quote(name)}: criteria must be an array here; /v1/decide takes an object"
+                )
+        return request
+
+    def reply(self, result: DecideResult) -> Answers:
+        return Answers.of(result)
 
 
 class Tournament(Exchange):
@@ -138,7 +150,7 @@ class Extract(Exchange):
         return Extracted.of(result, text=self.text)
 
 
-class Predict(SystemOne):
+class Predict(_Questions):
     """Decide, extract, or both. With both, the state and the text stand in for each other."""
 
     example = _PLACES | {"question": {"type": "noul", "instructions": "是否提到出行？"}}

@@ -26,8 +26,7 @@ from juece_server.workers.resources import core_count
 
 Contender = Callable[[list[str], list[str], bool], tuple[list[int], float]]  # -> best options, seconds
 PEERS = [
-    ("library", "float32"),
-    ("library", "bfloat16"),
+    ("library", None),  # in Juece's default precision
     ("ONNX Runtime", "float32"),
     ("ONNX Runtime", "int8"),
     ("OpenVINO", "auto"),
@@ -107,8 +106,10 @@ def main(data: Path, model: str, turns: int, peers: tuple[str, ...], prepare: bo
     budget = OPERATIONS / (24 * width**2 * layers) / (len(options) if nli else 1)  # in tokens
     times, same, sizes = defaultdict(list), defaultdict(list), defaultdict(list)
     with ExitStack() as stack:
-        field = {f"Juece, {one}": ours(serve(stack, model, one)[1]) for one in ("auto", "int8")}
-        for peer, precision in PEERS:
+        clients = {one: serve(stack, model, one)[1] for one in ("auto", "int8")}
+        field = {f"Juece, {one}": ours(client) for one, client in clients.items()}
+        for peer, named in PEERS:
+            precision = named or clients["auto"].info().precision
             if peer in peers or not peers:
                 arguments = peer, precision, checkpoint.folder, kind, exported, core_count()
                 process = stack.enter_context(Process(install.encoder_python(), install.ENCODER, *arguments))

@@ -167,7 +167,7 @@ class Predict(_Questions):
             raise InvalidArgumentError("give questions, types or both")
         return Extract.read({"text": self.text, "types": self.types, "threshold": self.threshold}).request()
 
-    def reply(self, result: DecideResult | ExtractResult) -> Decided | Extracted | Predicted:  # type: ignore[override]
+    def reply(self, result: DecideResult | ExtractResult) -> Decided | Extracted | Predicted:
         kind = Extracted if isinstance(result, ExtractResult) else Predicted if self.types else Decided
         return kind.of(result, text=self.state if self.text is None else self.text)
 

@@ -34,7 +34,7 @@ def test_the_schedule():
 
 
 @pytest.mark.parametrize(
-    ("method", "calls"), [("_step", 0), ("_step", 3), ("_step", 5), ("publish", 0), ("_publish", 2)]
+    ("method", "calls"), [("_step", 0), ("_step", 3), ("_step", 5), ("_publish", 0), ("_publish", 2)]
 )
 def test_a_resumed_run_is_the_same_as_an_unbroken_one(tmp_path, monkeypatch, method, calls):
     options = {"batch_size": 2}  # three steps an epoch, and an evaluation every two

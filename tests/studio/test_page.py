@@ -215,6 +215,22 @@ def test_robustness_shows_each_try_and_its_answer(visit, steered, scenarios):
     assert studio.texts(".borrowed .excerpt") == [MARKUP] and studio.fits()
 
 
+def test_an_evaluation_takes_a_file_with_no_header_and_its_own_separator(visit, steered, tmp_path):
+    rows, task = tmp_path / "rows.csv", tmp_path / "task.json"
+    rows.write_text("late, again~yes\nfine, thanks~no\nbroken, sadly~yes\n")
+    task.write_text(json.dumps({"questions": {"q": {"type": "noul", "instructions": "Bad?"}}}))
+    studio = visit(steered.server, "evaluation")
+    studio.choose("Task file")
+    for place, path in enumerate((rows, task)):
+        studio.view.locator("[type=file]").nth(place).set_input_files(path)
+    studio.view.get_by_text("Columns and more").click()
+    studio.view.get_by_label("No header").check()
+    for label, value in {"Separator": "~", "--text": "column1", "--gold": "q=column2"}.items():
+        studio.view.get_by_label(label).fill(value)
+    studio.run()
+    assert studio.texts(".stats dd")[0] == "3"
+
+
 def test_an_evaluation_gives_what_the_commands_give(visit, steered, tmp_path):
     questions = {"q": {"type": "choice", "instructions": "哪个？", "criteria": {MARKUP: "", "乙": ""}}}
     texts = [f"{MARKUP} 第 {number} 行：这是一条用来评测的留言" for number in range(150)]

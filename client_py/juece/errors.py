@@ -37,6 +37,18 @@ class FailedPreconditionError(JueceError):
     code = StatusCode.FAILED_PRECONDITION
 
 
+class NotFoundError(JueceError):
+    """The server has no model of that name."""
+
+    code = StatusCode.NOT_FOUND
+
+
+class PermissionDeniedError(JueceError):
+    """The API key may not call that model."""
+
+    code = StatusCode.PERMISSION_DENIED
+
+
 class UnauthenticatedError(JueceError):
     """The API key is missing or wrong."""
 

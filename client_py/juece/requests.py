@@ -61,6 +61,7 @@ class DecideRequest:
     text: str | None = None  # to extract from; None if that is the state
     threshold: float = 0.0
     orders: int = 1
+    model: str = ""  # the served model to ask; empty means the default
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,7 @@ class TournamentRequest:
     group_size: int = GROUP_SIZE
     keep: int = KEEP
     seed: int = 0
+    model: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,7 @@ class ExtractRequest:
     text: str
     types: Described
     threshold: float = 0.0
+    model: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +88,12 @@ class FillSlotsRequest:
     instructions: str
     intents: tuple[Intent, ...]
     threshold: float = 0.0
+    model: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class InfoRequest:
-    pass
+    model: str = ""
 
 
 Request: TypeAlias = DecideRequest | TournamentRequest | ExtractRequest | FillSlotsRequest | InfoRequest
@@ -102,6 +106,7 @@ def decide_request(
     source: str | None,
     threshold: float,
     orders: int,
+    model: str = "",
 ) -> DecideRequest:
     """The state and the text to extract from stand in for each other."""
     if source is not None:
@@ -113,7 +118,7 @@ def decide_request(
             "types need a text to extract from: the state is JSON, so give text as well"
         )
     shown = as_state(source if state is None else state)
-    return DecideRequest(shown, questions, types, None if state is None else source, threshold, orders)
+    return DecideRequest(shown, questions, types, None if state is None else source, threshold, orders, model)
 
 
 def as_state(state: Json) -> str:
@@ -210,12 +215,12 @@ def as_types(types: Types, field: str = "types") -> Described:
     )
 
 
-def fill_slots_request(query: str, schema: Schema, threshold: float) -> FillSlotsRequest:
+def fill_slots_request(query: str, schema: Schema, threshold: float, model: str = "") -> FillSlotsRequest:
     fields = mapping(schema, "schema", ("instructions", "intents"))
     named = few(mapping(fields.get("intents"), "schema: intents"), "schema: intents", MAX_OPTIONS)
     intents = tuple(_as_intent(*pair) for pair in named.items())
     instructions = as_instructions(fields.get("instructions"), "schema: instructions")
-    return FillSlotsRequest(text(query, "query"), instructions, intents, threshold)
+    return FillSlotsRequest(text(query, "query"), instructions, intents, threshold, model)
 
 
 def _as_intent(name: str, intent: object) -> Intent:

@@ -178,6 +178,7 @@ class Info:
     notes: tuple[str, ...]
     version: str
     question_types: tuple[str, ...] = QUESTION_TYPES  # those that the model answers
+    models: dict[str, str] = field(default_factory=dict, hash=False)  # the caller's, from name to fingerprint
 
 
 R = TypeVar("R", covariant=True)

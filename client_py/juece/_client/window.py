@@ -52,7 +52,9 @@ class Window(Generic[R]):
                 raise request
             template = self._call.template
             same: dict[str, Any] = {
-                f: () for f in self.rpc.shared if getattr(request, f) is getattr(template, f)
+                f: None if f == "model" else ()
+                for f in self.rpc.shared
+                if getattr(request, f) is getattr(template, f)
             }
             message = item(id=name, request=self.rpc.write_request(replace(request, **same)))
             size = message.ByteSize() + 8  # with its tag and length

@@ -126,12 +126,14 @@ class Usage(_message.Message):
     def __init__(self, input_tokens: _Optional[int] = ..., computed_tokens: _Optional[int] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "fingerprint")
+    __slots__ = ("name", "fingerprint", "requested")
     NAME_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    REQUESTED_FIELD_NUMBER: _ClassVar[int]
     name: str
     fingerprint: str
-    def __init__(self, name: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+    requested: str
+    def __init__(self, name: _Optional[str] = ..., fingerprint: _Optional[str] = ..., requested: _Optional[str] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message")
@@ -142,20 +144,22 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class DecideRequest(_message.Message):
-    __slots__ = ("state", "questions", "types", "text", "threshold", "orders")
+    __slots__ = ("state", "questions", "types", "text", "threshold", "orders", "model")
     STATE_FIELD_NUMBER: _ClassVar[int]
     QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     TYPES_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     state: Value
     questions: _containers.RepeatedCompositeFieldContainer[Question]
     types: _containers.RepeatedCompositeFieldContainer[EntityType]
     text: str
     threshold: float
     orders: int
-    def __init__(self, state: _Optional[_Union[Value, _Mapping]] = ..., questions: _Optional[_Iterable[_Union[Question, _Mapping]]] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ..., text: _Optional[str] = ..., threshold: _Optional[float] = ..., orders: _Optional[int] = ...) -> None: ...
+    model: str
+    def __init__(self, state: _Optional[_Union[Value, _Mapping]] = ..., questions: _Optional[_Iterable[_Union[Question, _Mapping]]] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ..., text: _Optional[str] = ..., threshold: _Optional[float] = ..., orders: _Optional[int] = ..., model: _Optional[str] = ...) -> None: ...
 
 class DecideResponse(_message.Message):
     __slots__ = ("answers", "entities", "usage", "model")
@@ -170,18 +174,20 @@ class DecideResponse(_message.Message):
     def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., entities: _Optional[_Iterable[_Union[Entity, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
 
 class TournamentRequest(_message.Message):
-    __slots__ = ("state", "question", "group_size", "keep", "seed")
+    __slots__ = ("state", "question", "group_size", "keep", "seed", "model")
     STATE_FIELD_NUMBER: _ClassVar[int]
     QUESTION_FIELD_NUMBER: _ClassVar[int]
     GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     state: Value
     question: Question
     group_size: int
     keep: int
     seed: int
-    def __init__(self, state: _Optional[_Union[Value, _Mapping]] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., group_size: _Optional[int] = ..., keep: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+    model: str
+    def __init__(self, state: _Optional[_Union[Value, _Mapping]] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., group_size: _Optional[int] = ..., keep: _Optional[int] = ..., seed: _Optional[int] = ..., model: _Optional[str] = ...) -> None: ...
 
 class TournamentResponse(_message.Message):
     __slots__ = ("answer", "ranking", "rounds", "decisions", "usage", "model")
@@ -214,14 +220,16 @@ class Group(_message.Message):
     def __init__(self, probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., advanced: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExtractRequest(_message.Message):
-    __slots__ = ("text", "types", "threshold")
+    __slots__ = ("text", "types", "threshold", "model")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     TYPES_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     text: str
     types: _containers.RepeatedCompositeFieldContainer[EntityType]
     threshold: float
-    def __init__(self, text: _Optional[str] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ..., threshold: _Optional[float] = ...) -> None: ...
+    model: str
+    def __init__(self, text: _Optional[str] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ..., threshold: _Optional[float] = ..., model: _Optional[str] = ...) -> None: ...
 
 class ExtractResponse(_message.Message):
     __slots__ = ("entities", "usage", "model")
@@ -234,16 +242,18 @@ class ExtractResponse(_message.Message):
     def __init__(self, entities: _Optional[_Iterable[_Union[Entity, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
 
 class FillSlotsRequest(_message.Message):
-    __slots__ = ("query", "instructions", "intents", "threshold")
+    __slots__ = ("query", "instructions", "intents", "threshold", "model")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     INTENTS_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     query: str
     instructions: Value
     intents: _containers.RepeatedCompositeFieldContainer[Intent]
     threshold: float
-    def __init__(self, query: _Optional[str] = ..., instructions: _Optional[_Union[Value, _Mapping]] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., threshold: _Optional[float] = ...) -> None: ...
+    model: str
+    def __init__(self, query: _Optional[str] = ..., instructions: _Optional[_Union[Value, _Mapping]] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., threshold: _Optional[float] = ..., model: _Optional[str] = ...) -> None: ...
 
 class Intent(_message.Message):
     __slots__ = ("name", "description", "slots")
@@ -278,7 +288,7 @@ class FillSlotsResponse(_message.Message):
     def __init__(self, intent: _Optional[str] = ..., intent_probability: _Optional[float] = ..., spans: _Optional[_Iterable[_Union[Entity, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
 
 class DecideStreamRequest(_message.Message):
-    __slots__ = ("items", "questions", "types")
+    __slots__ = ("items", "questions", "types", "model")
     class Item(_message.Message):
         __slots__ = ("id", "request")
         ID_FIELD_NUMBER: _ClassVar[int]
@@ -289,10 +299,12 @@ class DecideStreamRequest(_message.Message):
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     TYPES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     items: _containers.RepeatedCompositeFieldContainer[DecideStreamRequest.Item]
     questions: _containers.RepeatedCompositeFieldContainer[Question]
     types: _containers.RepeatedCompositeFieldContainer[EntityType]
-    def __init__(self, items: _Optional[_Iterable[_Union[DecideStreamRequest.Item, _Mapping]]] = ..., questions: _Optional[_Iterable[_Union[Question, _Mapping]]] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ...) -> None: ...
+    model: str
+    def __init__(self, items: _Optional[_Iterable[_Union[DecideStreamRequest.Item, _Mapping]]] = ..., questions: _Optional[_Iterable[_Union[Question, _Mapping]]] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ..., model: _Optional[str] = ...) -> None: ...
 
 class DecideStreamResponse(_message.Message):
     __slots__ = ("items",)
@@ -310,7 +322,7 @@ class DecideStreamResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[DecideStreamResponse.Item, _Mapping]]] = ...) -> None: ...
 
 class TournamentStreamRequest(_message.Message):
-    __slots__ = ("items", "question")
+    __slots__ = ("items", "question", "model")
     class Item(_message.Message):
         __slots__ = ("id", "request")
         ID_FIELD_NUMBER: _ClassVar[int]
@@ -320,9 +332,11 @@ class TournamentStreamRequest(_message.Message):
         def __init__(self, id: _Optional[str] = ..., request: _Optional[_Union[TournamentRequest, _Mapping]] = ...) -> None: ...
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     QUESTION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     items: _containers.RepeatedCompositeFieldContainer[TournamentStreamRequest.Item]
     question: Question
-    def __init__(self, items: _Optional[_Iterable[_Union[TournamentStreamRequest.Item, _Mapping]]] = ..., question: _Optional[_Union[Question, _Mapping]] = ...) -> None: ...
+    model: str
+    def __init__(self, items: _Optional[_Iterable[_Union[TournamentStreamRequest.Item, _Mapping]]] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., model: _Optional[str] = ...) -> None: ...
 
 class TournamentStreamResponse(_message.Message):
     __slots__ = ("items",)
@@ -340,7 +354,7 @@ class TournamentStreamResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[TournamentStreamResponse.Item, _Mapping]]] = ...) -> None: ...
 
 class ExtractStreamRequest(_message.Message):
-    __slots__ = ("items", "types")
+    __slots__ = ("items", "types", "model")
     class Item(_message.Message):
         __slots__ = ("id", "request")
         ID_FIELD_NUMBER: _ClassVar[int]
@@ -350,9 +364,11 @@ class ExtractStreamRequest(_message.Message):
         def __init__(self, id: _Optional[str] = ..., request: _Optional[_Union[ExtractRequest, _Mapping]] = ...) -> None: ...
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     TYPES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     items: _containers.RepeatedCompositeFieldContainer[ExtractStreamRequest.Item]
     types: _containers.RepeatedCompositeFieldContainer[EntityType]
-    def __init__(self, items: _Optional[_Iterable[_Union[ExtractStreamRequest.Item, _Mapping]]] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ...) -> None: ...
+    model: str
+    def __init__(self, items: _Optional[_Iterable[_Union[ExtractStreamRequest.Item, _Mapping]]] = ..., types: _Optional[_Iterable[_Union[EntityType, _Mapping]]] = ..., model: _Optional[str] = ...) -> None: ...
 
 class ExtractStreamResponse(_message.Message):
     __slots__ = ("items",)
@@ -370,11 +386,13 @@ class ExtractStreamResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[ExtractStreamResponse.Item, _Mapping]]] = ...) -> None: ...
 
 class InfoRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("model", "engine", "device", "precision", "workers", "abilities", "limits", "notes", "version", "question_types")
+    __slots__ = ("model", "engine", "device", "precision", "workers", "abilities", "limits", "notes", "version", "question_types", "models")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -385,6 +403,7 @@ class InfoResponse(_message.Message):
     NOTES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     QUESTION_TYPES_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     model: Model
     engine: str
     device: str
@@ -395,7 +414,8 @@ class InfoResponse(_message.Message):
     notes: _containers.RepeatedScalarFieldContainer[str]
     version: str
     question_types: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., workers: _Optional[int] = ..., abilities: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., question_types: _Optional[_Iterable[str]] = ...) -> None: ...
+    models: _containers.RepeatedCompositeFieldContainer[Model]
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., workers: _Optional[int] = ..., abilities: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., question_types: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_prompt_tokens", "max_questions", "max_options", "max_direct_options", "max_request_tokens", "max_message_bytes", "max_orders")

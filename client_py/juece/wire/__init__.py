@@ -24,6 +24,12 @@ class Rpc(NamedTuple):
         """The class of this RPC's "Request", "Response", "StreamRequest" or "StreamResponse"."""
         return getattr(pb, self.name + suffix)
 
+    def respond(self, result: Any, requested: str) -> Any:
+        """The response to a request whose `model` was `requested`."""
+        message = self.write_result(result)
+        message.model.requested = requested
+        return message
+
 
 RPCS: dict[type, Rpc] = {
     requests.DecideRequest: Rpc(
@@ -32,7 +38,7 @@ RPCS: dict[type, Rpc] = {
         inputs.read_decide,
         outputs.write_decide,
         outputs.read_decide,
-        ("questions", "types"),
+        ("questions", "types", "model"),
     ),
     requests.TournamentRequest: Rpc(
         "Tournament",
@@ -40,7 +46,7 @@ RPCS: dict[type, Rpc] = {
         inputs.read_tournament,
         outputs.write_tournament,
         outputs.read_tournament,
-        ("question",),
+        ("question", "model"),
     ),
     requests.ExtractRequest: Rpc(
         "Extract",
@@ -48,7 +54,7 @@ RPCS: dict[type, Rpc] = {
         inputs.read_extract,
         outputs.write_extract,
         outputs.read_extract,
-        ("types",),
+        ("types", "model"),
     ),
     requests.FillSlotsRequest: Rpc(
         "FillSlots",
@@ -59,8 +65,8 @@ RPCS: dict[type, Rpc] = {
     ),
     requests.InfoRequest: Rpc(
         "Info",
-        lambda _: pb.InfoRequest(),
-        lambda _: requests.InfoRequest(),
+        lambda request: pb.InfoRequest(model=request.model),
+        lambda message: requests.InfoRequest(message.model),
         outputs.write_info,
         outputs.read_info,
     ),

@@ -36,6 +36,7 @@ class Shared:
     def __init__(self, message: Any) -> None:
         self._message = message
         self._parts: dict[str, Any] = {}
+        self.model: str = message.model
 
     @property
     def questions(self) -> tuple[Ask, ...]:
@@ -71,6 +72,7 @@ def write_decide(request: DecideRequest) -> pb.DecideRequest:
         text=request.text,
         threshold=request.threshold,
         orders=request.orders,
+        model=request.model,
     )
 
 
@@ -83,6 +85,7 @@ def read_decide(message: pb.DecideRequest, shared: Shared | None = None) -> Deci
         message.text if message.HasField("text") else None,
         message.threshold,
         message.orders if message.HasField("orders") else 1,
+        _read_model(message, shared),
     )
 
 
@@ -93,6 +96,7 @@ def write_tournament(request: TournamentRequest) -> pb.TournamentRequest:
         group_size=request.group_size,
         keep=request.keep,
         seed=request.seed,
+        model=request.model,
     )
 
 
@@ -103,18 +107,19 @@ def read_tournament(message: pb.TournamentRequest, shared: Shared | None = None)
         message.group_size if message.HasField("group_size") else GROUP_SIZE,
         message.keep if message.HasField("keep") else KEEP,
         message.seed,
+        model=_read_model(message, shared),
     )
 
 
 def write_extract(request: ExtractRequest) -> pb.ExtractRequest:
     return pb.ExtractRequest(
-        text=request.text, types=_write_types(request.types), threshold=request.threshold
+        text=request.text, types=_write_types(request.types), threshold=request.threshold, model=request.model
     )
 
 
 def read_extract(message: pb.ExtractRequest, shared: Shared | None = None) -> ExtractRequest:
     types = shared.types if shared and not message.types else _read_types(message.types)
-    return ExtractRequest(message.text, types, message.threshold)
+    return ExtractRequest(message.text, types, message.threshold, _read_model(message, shared))
 
 
 def write_fill_slots(request: FillSlotsRequest) -> pb.FillSlotsRequest:
@@ -134,6 +139,7 @@ def write_fill_slots(request: FillSlotsRequest) -> pb.FillSlotsRequest:
         instructions=_write_value(request.instructions),
         intents=intents,
         threshold=request.threshold,
+        model=request.model,
     )
 
 
@@ -148,7 +154,11 @@ def read_fill_slots(message: pb.FillSlotsRequest) -> FillSlotsRequest:
         for intent in few(message.intents, "intents", MAX_OPTIONS)
     )
     instructions = as_instructions(_read_value(message.instructions, "instructions"), "instructions")
-    return FillSlotsRequest(message.query, instructions, intents, message.threshold)
+    return FillSlotsRequest(message.query, instructions, intents, message.threshold, message.model)
+
+
+def _read_model(message: Any, shared: Shared | None) -> str:
+    return message.model or (shared.model if shared else "")
 
 
 def _write_question(ask: Ask) -> pb.Question:

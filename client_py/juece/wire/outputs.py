@@ -95,6 +95,7 @@ def read_fill_slots(message: pb.FillSlotsResponse) -> FillSlotsResult:
 def write_info(info: Info) -> pb.InfoResponse:
     values = asdict(info)
     values["model"] = pb.Model(name=info.model, fingerprint=values.pop("fingerprint"))
+    values["models"] = [pb.Model(name=name, fingerprint=mark) for name, mark in info.models.items()]
     return pb.InfoResponse(**values)
 
 
@@ -111,6 +112,7 @@ def read_info(message: pb.InfoResponse) -> Info:
         notes=tuple(message.notes),
         version=message.version,
         question_types=tuple(message.question_types) or QUESTION_TYPES,
+        models={model.name: model.fingerprint for model in message.models or [message.model]},
     )
 
 

@@ -9,7 +9,9 @@
 // Status codes:
 //   INVALID_ARGUMENT     the request is malformed or too large. Do not retry.
 //   FAILED_PRECONDITION  the model cannot do this, such as Extract without a span head. Do not retry.
+//   NOT_FOUND            no model has that name. The message lists those that the caller may use.
 //   UNAUTHENTICATED      send `authorization: Bearer KEY`.
+//   PERMISSION_DENIED    this key may not call that model. Do not retry.
 //   RESOURCE_EXHAUSTED   with a `grpc-retry-pushback-ms` trailer: busy, retry after that long.
 //                        Without it, or if it is negative: too large for the server. Do not retry.
 //   UNAVAILABLE          the server is starting or stopping. Retry.
@@ -35,7 +37,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file juece/v1/decision.proto.
  */
 export const file_juece_v1_decision: GenFile = /*@__PURE__*/
-  fileDesc("ChdqdWVjZS92MS9kZWNpc2lvbi5wcm90bxIIanVlY2UudjEiLwoFVmFsdWUSDgoEdGV4dBgBIAEoCUgAEg4KBGpzb24YAiABKAlIAEIGCgRraW5kIq0BCghRdWVzdGlvbhIMCgRuYW1lGAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEh4KBG5vdWwYAyABKAsyDi5qdWVjZS52MS5Ob3VsSAASIgoGY2hvaWNlGAQgASgLMhAuanVlY2UudjEuQ2hvaWNlSAASIAoFc2NvcmUYBSABKAsyDy5qdWVjZS52MS5TY29yZUgAQgYKBGtpbmQiXQoETm91bBIqChFmYWxzZV9kZXNjcmlwdGlvbhgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEikKEHRydWVfZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZSIrCgZDaG9pY2USIQoHb3B0aW9ucxgBIAMoCzIQLmp1ZWNlLnYxLk9wdGlvbiI7CgZPcHRpb24SCwoDa2V5GAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiUAoFU2NvcmUSHwoGbGV2ZWxzGAEgAygLMg8uanVlY2UudjEuVmFsdWUSJgoNdmFsdWVkX2xldmVscxgCIAMoCzIPLmp1ZWNlLnYxLkxldmVsIjwKBUxldmVsEg0KBXZhbHVlGAEgASgBEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiyQEKBkFuc3dlchIMCgRuYW1lGAEgASgJEiwKDXByb2JhYmlsaXRpZXMYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRISCgpjb25maWRlbmNlGAMgASgBEg4KBG5vdWwYBCABKAFIABIQCgZjaG9pY2UYBSABKAlIABIPCgVzY29yZRgGIAEoAUgAEg4KBmxlZ2VuZBgHIAMoCRISCgp0b3VybmFtZW50GAggASgIEg8KB3dpbmRvd3MYCSABKA1CBwoFdmFsdWUiLwoLUHJvYmFiaWxpdHkSCwoDa2V5GAEgASgJEhMKC3Byb2JhYmlsaXR5GAIgASgBIi8KCkVudGl0eVR5cGUSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCSJQCgZFbnRpdHkSDAoEdGV4dBgBIAEoCRINCgVsYWJlbBgCIAEoCRINCgVzdGFydBgDIAEoDRILCgNlbmQYBCABKA0SDQoFc2NvcmUYBSABKAEiNgoFVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgNEhcKD2NvbXB1dGVkX3Rva2VucxgCIAEoDSIqCgVNb2RlbBIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJIiYKBUVycm9yEgwKBGNvZGUYASABKA0SDwoHbWVzc2FnZRgCIAEoCSLKAQoNRGVjaWRlUmVxdWVzdBIeCgVzdGF0ZRgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiUKCXF1ZXN0aW9ucxgCIAMoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEiMKBXR5cGVzGAMgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRIRCgR0ZXh0GAQgASgJSACIAQESEQoJdGhyZXNob2xkGAUgASgBEhMKBm9yZGVycxgGIAEoDUgBiAEBQgcKBV90ZXh0QgkKB19vcmRlcnMilwEKDkRlY2lkZVJlc3BvbnNlEiEKB2Fuc3dlcnMYASADKAsyEC5qdWVjZS52MS5BbnN3ZXISIgoIZW50aXRpZXMYAiADKAsyEC5qdWVjZS52MS5FbnRpdHkSHgoFdXNhZ2UYAyABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgEIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIqsBChFUb3VybmFtZW50UmVxdWVzdBIeCgVzdGF0ZRgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiQKCHF1ZXN0aW9uGAIgASgLMhIuanVlY2UudjEuUXVlc3Rpb24SFwoKZ3JvdXBfc2l6ZRgDIAEoDUgAiAEBEhEKBGtlZXAYBCABKA1IAYgBARIMCgRzZWVkGAUgASgNQg0KC19ncm91cF9zaXplQgcKBV9rZWVwItIBChJUb3VybmFtZW50UmVzcG9uc2USIAoGYW5zd2VyGAEgASgLMhAuanVlY2UudjEuQW5zd2VyEiYKB3JhbmtpbmcYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRIfCgZyb3VuZHMYAyADKAsyDy5qdWVjZS52MS5Sb3VuZBIRCglkZWNpc2lvbnMYBCABKA0SHgoFdXNhZ2UYBSABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgGIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIigKBVJvdW5kEh8KBmdyb3VwcxgBIAMoCzIPLmp1ZWNlLnYxLkdyb3VwIkcKBUdyb3VwEiwKDXByb2JhYmlsaXRpZXMYASADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRIQCghhZHZhbmNlZBgCIAMoCSJWCg5FeHRyYWN0UmVxdWVzdBIMCgR0ZXh0GAEgASgJEiMKBXR5cGVzGAIgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRIRCgl0aHJlc2hvbGQYAyABKAEidQoPRXh0cmFjdFJlc3BvbnNlEiIKCGVudGl0aWVzGAEgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAIgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYAyABKAsyDy5qdWVjZS52MS5Nb2RlbCJ+ChBGaWxsU2xvdHNSZXF1ZXN0Eg0KBXF1ZXJ5GAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEiEKB2ludGVudHMYAyADKAsyEC5qdWVjZS52MS5JbnRlbnQSEQoJdGhyZXNob2xkGAQgASgBIlsKBkludGVudBIMCgRuYW1lGAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUSHQoFc2xvdHMYAyADKAsyDi5qdWVjZS52MS5TbG90IjcKBFNsb3QSCwoDa2V5GAEgASgJEiIKBHR5cGUYAiABKAsyFC5qdWVjZS52MS5FbnRpdHlUeXBlIqABChFGaWxsU2xvdHNSZXNwb25zZRIOCgZpbnRlbnQYASABKAkSGgoSaW50ZW50X3Byb2JhYmlsaXR5GAIgASgBEh8KBXNwYW5zGAMgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAQgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBSABKAsyDy5qdWVjZS52MS5Nb2RlbCLSAQoTRGVjaWRlU3RyZWFtUmVxdWVzdBIxCgVpdGVtcxgBIAMoCzIiLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlcXVlc3QuSXRlbRIlCglxdWVzdGlvbnMYAiADKAsyEi5qdWVjZS52MS5RdWVzdGlvbhIjCgV0eXBlcxgDIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUaPAoESXRlbRIKCgJpZBgBIAEoCRIoCgdyZXF1ZXN0GAIgASgLMhcuanVlY2UudjEuRGVjaWRlUmVxdWVzdCK3AQoURGVjaWRlU3RyZWFtUmVzcG9uc2USMgoFaXRlbXMYASADKAsyIy5qdWVjZS52MS5EZWNpZGVTdHJlYW1SZXNwb25zZS5JdGVtGmsKBEl0ZW0SCgoCaWQYASABKAkSKgoGcmVzdWx0GAIgASgLMhguanVlY2UudjEuRGVjaWRlUmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSK4AQoXVG91cm5hbWVudFN0cmVhbVJlcXVlc3QSNQoFaXRlbXMYASADKAsyJi5qdWVjZS52MS5Ub3VybmFtZW50U3RyZWFtUmVxdWVzdC5JdGVtEiQKCHF1ZXN0aW9uGAIgASgLMhIuanVlY2UudjEuUXVlc3Rpb24aQAoESXRlbRIKCgJpZBgBIAEoCRIsCgdyZXF1ZXN0GAIgASgLMhsuanVlY2UudjEuVG91cm5hbWVudFJlcXVlc3QiwwEKGFRvdXJuYW1lbnRTdHJlYW1SZXNwb25zZRI2CgVpdGVtcxgBIAMoCzInLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXNwb25zZS5JdGVtGm8KBEl0ZW0SCgoCaWQYASABKAkSLgoGcmVzdWx0GAIgASgLMhwuanVlY2UudjEuVG91cm5hbWVudFJlc3BvbnNlSAASIAoFZXJyb3IYAyABKAsyDy5qdWVjZS52MS5FcnJvckgAQgkKB291dGNvbWUirgEKFEV4dHJhY3RTdHJlYW1SZXF1ZXN0EjIKBWl0ZW1zGAEgAygLMiMuanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlcXVlc3QuSXRlbRIjCgV0eXBlcxgCIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUaPQoESXRlbRIKCgJpZBgBIAEoCRIpCgdyZXF1ZXN0GAIgASgLMhguanVlY2UudjEuRXh0cmFjdFJlcXVlc3QiugEKFUV4dHJhY3RTdHJlYW1SZXNwb25zZRIzCgVpdGVtcxgBIAMoCzIkLmp1ZWNlLnYxLkV4dHJhY3RTdHJlYW1SZXNwb25zZS5JdGVtGmwKBEl0ZW0SCgoCaWQYASABKAkSKwoGcmVzdWx0GAIgASgLMhkuanVlY2UudjEuRXh0cmFjdFJlc3BvbnNlSAASIAoFZXJyb3IYAyABKAsyDy5qdWVjZS52MS5FcnJvckgAQgkKB291dGNvbWUiDQoLSW5mb1JlcXVlc3Qi3wEKDEluZm9SZXNwb25zZRIeCgVtb2RlbBgBIAEoCzIPLmp1ZWNlLnYxLk1vZGVsEg4KBmVuZ2luZRgCIAEoCRIOCgZkZXZpY2UYAyABKAkSEQoJcHJlY2lzaW9uGAQgASgJEg8KB3dvcmtlcnMYBSABKA0SEQoJYWJpbGl0aWVzGAYgAygJEiAKBmxpbWl0cxgHIAEoCzIQLmp1ZWNlLnYxLkxpbWl0cxINCgVub3RlcxgIIAMoCRIPCgd2ZXJzaW9uGAkgASgJEhYKDnF1ZXN0aW9uX3R5cGVzGAogAygJIrYBCgZMaW1pdHMSGQoRbWF4X3Byb21wdF90b2tlbnMYASABKA0SFQoNbWF4X3F1ZXN0aW9ucxgCIAEoDRITCgttYXhfb3B0aW9ucxgDIAEoDRIaChJtYXhfZGlyZWN0X29wdGlvbnMYBCABKA0SGgoSbWF4X3JlcXVlc3RfdG9rZW5zGAUgASgNEhkKEW1heF9tZXNzYWdlX2J5dGVzGAYgASgNEhIKCm1heF9vcmRlcnMYByABKA0y3AQKD0RlY2lzaW9uU2VydmljZRI7CgZEZWNpZGUSFy5qdWVjZS52MS5EZWNpZGVSZXF1ZXN0GhguanVlY2UudjEuRGVjaWRlUmVzcG9uc2USUQoMRGVjaWRlU3RyZWFtEh0uanVlY2UudjEuRGVjaWRlU3RyZWFtUmVxdWVzdBoeLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlc3BvbnNlKAEwARJHCgpUb3VybmFtZW50EhsuanVlY2UudjEuVG91cm5hbWVudFJlcXVlc3QaHC5qdWVjZS52MS5Ub3VybmFtZW50UmVzcG9uc2USXQoQVG91cm5hbWVudFN0cmVhbRIhLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXF1ZXN0GiIuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlKAEwARI+CgdFeHRyYWN0EhguanVlY2UudjEuRXh0cmFjdFJlcXVlc3QaGS5qdWVjZS52MS5FeHRyYWN0UmVzcG9uc2USVAoNRXh0cmFjdFN0cmVhbRIeLmp1ZWNlLnYxLkV4dHJhY3RTdHJlYW1SZXF1ZXN0Gh8uanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlc3BvbnNlKAEwARJECglGaWxsU2xvdHMSGi5qdWVjZS52MS5GaWxsU2xvdHNSZXF1ZXN0GhsuanVlY2UudjEuRmlsbFNsb3RzUmVzcG9uc2USNQoESW5mbxIVLmp1ZWNlLnYxLkluZm9SZXF1ZXN0GhYuanVlY2UudjEuSW5mb1Jlc3BvbnNlQioKCGp1ZWNlLnYxQg1EZWNpc2lvblByb3RvUAFaDWp1ZWNlL2p1ZWNldjFiBnByb3RvMw");
+  fileDesc("ChdqdWVjZS92MS9kZWNpc2lvbi5wcm90bxIIanVlY2UudjEiLwoFVmFsdWUSDgoEdGV4dBgBIAEoCUgAEg4KBGpzb24YAiABKAlIAEIGCgRraW5kIq0BCghRdWVzdGlvbhIMCgRuYW1lGAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEh4KBG5vdWwYAyABKAsyDi5qdWVjZS52MS5Ob3VsSAASIgoGY2hvaWNlGAQgASgLMhAuanVlY2UudjEuQ2hvaWNlSAASIAoFc2NvcmUYBSABKAsyDy5qdWVjZS52MS5TY29yZUgAQgYKBGtpbmQiXQoETm91bBIqChFmYWxzZV9kZXNjcmlwdGlvbhgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEikKEHRydWVfZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZSIrCgZDaG9pY2USIQoHb3B0aW9ucxgBIAMoCzIQLmp1ZWNlLnYxLk9wdGlvbiI7CgZPcHRpb24SCwoDa2V5GAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiUAoFU2NvcmUSHwoGbGV2ZWxzGAEgAygLMg8uanVlY2UudjEuVmFsdWUSJgoNdmFsdWVkX2xldmVscxgCIAMoCzIPLmp1ZWNlLnYxLkxldmVsIjwKBUxldmVsEg0KBXZhbHVlGAEgASgBEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiyQEKBkFuc3dlchIMCgRuYW1lGAEgASgJEiwKDXByb2JhYmlsaXRpZXMYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRISCgpjb25maWRlbmNlGAMgASgBEg4KBG5vdWwYBCABKAFIABIQCgZjaG9pY2UYBSABKAlIABIPCgVzY29yZRgGIAEoAUgAEg4KBmxlZ2VuZBgHIAMoCRISCgp0b3VybmFtZW50GAggASgIEg8KB3dpbmRvd3MYCSABKA1CBwoFdmFsdWUiLwoLUHJvYmFiaWxpdHkSCwoDa2V5GAEgASgJEhMKC3Byb2JhYmlsaXR5GAIgASgBIi8KCkVudGl0eVR5cGUSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCSJQCgZFbnRpdHkSDAoEdGV4dBgBIAEoCRINCgVsYWJlbBgCIAEoCRINCgVzdGFydBgDIAEoDRILCgNlbmQYBCABKA0SDQoFc2NvcmUYBSABKAEiNgoFVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgNEhcKD2NvbXB1dGVkX3Rva2VucxgCIAEoDSI9CgVNb2RlbBIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEhEKCXJlcXVlc3RlZBgDIAEoCSImCgVFcnJvchIMCgRjb2RlGAEgASgNEg8KB21lc3NhZ2UYAiABKAki2QEKDURlY2lkZVJlcXVlc3QSHgoFc3RhdGUYASABKAsyDy5qdWVjZS52MS5WYWx1ZRIlCglxdWVzdGlvbnMYAiADKAsyEi5qdWVjZS52MS5RdWVzdGlvbhIjCgV0eXBlcxgDIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUSEQoEdGV4dBgEIAEoCUgAiAEBEhEKCXRocmVzaG9sZBgFIAEoARITCgZvcmRlcnMYBiABKA1IAYgBARINCgVtb2RlbBgHIAEoCUIHCgVfdGV4dEIJCgdfb3JkZXJzIpcBCg5EZWNpZGVSZXNwb25zZRIhCgdhbnN3ZXJzGAEgAygLMhAuanVlY2UudjEuQW5zd2VyEiIKCGVudGl0aWVzGAIgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAMgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBCABKAsyDy5qdWVjZS52MS5Nb2RlbCK6AQoRVG91cm5hbWVudFJlcXVlc3QSHgoFc3RhdGUYASABKAsyDy5qdWVjZS52MS5WYWx1ZRIkCghxdWVzdGlvbhgCIAEoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEhcKCmdyb3VwX3NpemUYAyABKA1IAIgBARIRCgRrZWVwGAQgASgNSAGIAQESDAoEc2VlZBgFIAEoDRINCgVtb2RlbBgGIAEoCUINCgtfZ3JvdXBfc2l6ZUIHCgVfa2VlcCLSAQoSVG91cm5hbWVudFJlc3BvbnNlEiAKBmFuc3dlchgBIAEoCzIQLmp1ZWNlLnYxLkFuc3dlchImCgdyYW5raW5nGAIgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkSHwoGcm91bmRzGAMgAygLMg8uanVlY2UudjEuUm91bmQSEQoJZGVjaXNpb25zGAQgASgNEh4KBXVzYWdlGAUgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBiABKAsyDy5qdWVjZS52MS5Nb2RlbCIoCgVSb3VuZBIfCgZncm91cHMYASADKAsyDy5qdWVjZS52MS5Hcm91cCJHCgVHcm91cBIsCg1wcm9iYWJpbGl0aWVzGAEgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkSEAoIYWR2YW5jZWQYAiADKAkiZQoORXh0cmFjdFJlcXVlc3QSDAoEdGV4dBgBIAEoCRIjCgV0eXBlcxgCIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUSEQoJdGhyZXNob2xkGAMgASgBEg0KBW1vZGVsGAQgASgJInUKD0V4dHJhY3RSZXNwb25zZRIiCghlbnRpdGllcxgBIAMoCzIQLmp1ZWNlLnYxLkVudGl0eRIeCgV1c2FnZRgCIAEoCzIPLmp1ZWNlLnYxLlVzYWdlEh4KBW1vZGVsGAMgASgLMg8uanVlY2UudjEuTW9kZWwijQEKEEZpbGxTbG90c1JlcXVlc3QSDQoFcXVlcnkYASABKAkSJQoMaW5zdHJ1Y3Rpb25zGAIgASgLMg8uanVlY2UudjEuVmFsdWUSIQoHaW50ZW50cxgDIAMoCzIQLmp1ZWNlLnYxLkludGVudBIRCgl0aHJlc2hvbGQYBCABKAESDQoFbW9kZWwYBSABKAkiWwoGSW50ZW50EgwKBG5hbWUYASABKAkSJAoLZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZRIdCgVzbG90cxgDIAMoCzIOLmp1ZWNlLnYxLlNsb3QiNwoEU2xvdBILCgNrZXkYASABKAkSIgoEdHlwZRgCIAEoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUioAEKEUZpbGxTbG90c1Jlc3BvbnNlEg4KBmludGVudBgBIAEoCRIaChJpbnRlbnRfcHJvYmFiaWxpdHkYAiABKAESHwoFc3BhbnMYAyADKAsyEC5qdWVjZS52MS5FbnRpdHkSHgoFdXNhZ2UYBCABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgFIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIuEBChNEZWNpZGVTdHJlYW1SZXF1ZXN0EjEKBWl0ZW1zGAEgAygLMiIuanVlY2UudjEuRGVjaWRlU3RyZWFtUmVxdWVzdC5JdGVtEiUKCXF1ZXN0aW9ucxgCIAMoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEiMKBXR5cGVzGAMgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRINCgVtb2RlbBgEIAEoCRo8CgRJdGVtEgoKAmlkGAEgASgJEigKB3JlcXVlc3QYAiABKAsyFy5qdWVjZS52MS5EZWNpZGVSZXF1ZXN0IrcBChREZWNpZGVTdHJlYW1SZXNwb25zZRIyCgVpdGVtcxgBIAMoCzIjLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlc3BvbnNlLkl0ZW0aawoESXRlbRIKCgJpZBgBIAEoCRIqCgZyZXN1bHQYAiABKAsyGC5qdWVjZS52MS5EZWNpZGVSZXNwb25zZUgAEiAKBWVycm9yGAMgASgLMg8uanVlY2UudjEuRXJyb3JIAEIJCgdvdXRjb21lIscBChdUb3VybmFtZW50U3RyZWFtUmVxdWVzdBI1CgVpdGVtcxgBIAMoCzImLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXF1ZXN0Lkl0ZW0SJAoIcXVlc3Rpb24YAiABKAsyEi5qdWVjZS52MS5RdWVzdGlvbhINCgVtb2RlbBgDIAEoCRpACgRJdGVtEgoKAmlkGAEgASgJEiwKB3JlcXVlc3QYAiABKAsyGy5qdWVjZS52MS5Ub3VybmFtZW50UmVxdWVzdCLDAQoYVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlEjYKBWl0ZW1zGAEgAygLMicuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlLkl0ZW0abwoESXRlbRIKCgJpZBgBIAEoCRIuCgZyZXN1bHQYAiABKAsyHC5qdWVjZS52MS5Ub3VybmFtZW50UmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSK9AQoURXh0cmFjdFN0cmVhbVJlcXVlc3QSMgoFaXRlbXMYASADKAsyIy5qdWVjZS52MS5FeHRyYWN0U3RyZWFtUmVxdWVzdC5JdGVtEiMKBXR5cGVzGAIgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRINCgVtb2RlbBgDIAEoCRo9CgRJdGVtEgoKAmlkGAEgASgJEikKB3JlcXVlc3QYAiABKAsyGC5qdWVjZS52MS5FeHRyYWN0UmVxdWVzdCK6AQoVRXh0cmFjdFN0cmVhbVJlc3BvbnNlEjMKBWl0ZW1zGAEgAygLMiQuanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlc3BvbnNlLkl0ZW0abAoESXRlbRIKCgJpZBgBIAEoCRIrCgZyZXN1bHQYAiABKAsyGS5qdWVjZS52MS5FeHRyYWN0UmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSIcCgtJbmZvUmVxdWVzdBINCgVtb2RlbBgBIAEoCSKAAgoMSW5mb1Jlc3BvbnNlEh4KBW1vZGVsGAEgASgLMg8uanVlY2UudjEuTW9kZWwSDgoGZW5naW5lGAIgASgJEg4KBmRldmljZRgDIAEoCRIRCglwcmVjaXNpb24YBCABKAkSDwoHd29ya2VycxgFIAEoDRIRCglhYmlsaXRpZXMYBiADKAkSIAoGbGltaXRzGAcgASgLMhAuanVlY2UudjEuTGltaXRzEg0KBW5vdGVzGAggAygJEg8KB3ZlcnNpb24YCSABKAkSFgoOcXVlc3Rpb25fdHlwZXMYCiADKAkSHwoGbW9kZWxzGAsgAygLMg8uanVlY2UudjEuTW9kZWwitgEKBkxpbWl0cxIZChFtYXhfcHJvbXB0X3Rva2VucxgBIAEoDRIVCg1tYXhfcXVlc3Rpb25zGAIgASgNEhMKC21heF9vcHRpb25zGAMgASgNEhoKEm1heF9kaXJlY3Rfb3B0aW9ucxgEIAEoDRIaChJtYXhfcmVxdWVzdF90b2tlbnMYBSABKA0SGQoRbWF4X21lc3NhZ2VfYnl0ZXMYBiABKA0SEgoKbWF4X29yZGVycxgHIAEoDTLcBAoPRGVjaXNpb25TZXJ2aWNlEjsKBkRlY2lkZRIXLmp1ZWNlLnYxLkRlY2lkZVJlcXVlc3QaGC5qdWVjZS52MS5EZWNpZGVSZXNwb25zZRJRCgxEZWNpZGVTdHJlYW0SHS5qdWVjZS52MS5EZWNpZGVTdHJlYW1SZXF1ZXN0Gh4uanVlY2UudjEuRGVjaWRlU3RyZWFtUmVzcG9uc2UoATABEkcKClRvdXJuYW1lbnQSGy5qdWVjZS52MS5Ub3VybmFtZW50UmVxdWVzdBocLmp1ZWNlLnYxLlRvdXJuYW1lbnRSZXNwb25zZRJdChBUb3VybmFtZW50U3RyZWFtEiEuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlcXVlc3QaIi5qdWVjZS52MS5Ub3VybmFtZW50U3RyZWFtUmVzcG9uc2UoATABEj4KB0V4dHJhY3QSGC5qdWVjZS52MS5FeHRyYWN0UmVxdWVzdBoZLmp1ZWNlLnYxLkV4dHJhY3RSZXNwb25zZRJUCg1FeHRyYWN0U3RyZWFtEh4uanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlcXVlc3QaHy5qdWVjZS52MS5FeHRyYWN0U3RyZWFtUmVzcG9uc2UoATABEkQKCUZpbGxTbG90cxIaLmp1ZWNlLnYxLkZpbGxTbG90c1JlcXVlc3QaGy5qdWVjZS52MS5GaWxsU2xvdHNSZXNwb25zZRI1CgRJbmZvEhUuanVlY2UudjEuSW5mb1JlcXVlc3QaFi5qdWVjZS52MS5JbmZvUmVzcG9uc2VCKgoIanVlY2UudjFCDURlY2lzaW9uUHJvdG9QAVoNanVlY2UvanVlY2V2MWIGcHJvdG8z");
 
 /**
  * Something to show the model. It is always read as text, never as the model's control tokens.
@@ -483,6 +485,8 @@ export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
  */
 export type Model = Message<"juece.v1.Model"> & {
   /**
+   * The name that it is served under.
+   *
    * @generated from field: string name = 1;
    */
   name: string;
@@ -494,6 +498,14 @@ export type Model = Message<"juece.v1.Model"> & {
    * @generated from field: string fingerprint = 2;
    */
   fingerprint: string;
+
+  /**
+   * The `model` that the request gave, which may be an alias. If you named a model, check this: an older server
+   * ignores the name, answers with its only model, and leaves this empty.
+   *
+   * @generated from field: string requested = 3;
+   */
+  requested: string;
 };
 
 /**
@@ -577,6 +589,13 @@ export type DecideRequest = Message<"juece.v1.DecideRequest"> & {
    * @generated from field: optional uint32 orders = 6;
    */
   orders?: number;
+
+  /**
+   * The served model to ask. Empty means the default.
+   *
+   * @generated from field: string model = 7;
+   */
+  model: string;
 };
 
 /**
@@ -665,6 +684,13 @@ export type TournamentRequest = Message<"juece.v1.TournamentRequest"> & {
    * @generated from field: uint32 seed = 5;
    */
   seed: number;
+
+  /**
+   * The served model to ask. Empty means the default.
+   *
+   * @generated from field: string model = 6;
+   */
+  model: string;
 };
 
 /**
@@ -800,6 +826,13 @@ export type ExtractRequest = Message<"juece.v1.ExtractRequest"> & {
    * @generated from field: double threshold = 3;
    */
   threshold: number;
+
+  /**
+   * The served model to ask. Empty means the default.
+   *
+   * @generated from field: string model = 4;
+   */
+  model: string;
 };
 
 /**
@@ -871,6 +904,13 @@ export type FillSlotsRequest = Message<"juece.v1.FillSlotsRequest"> & {
    * @generated from field: double threshold = 4;
    */
   threshold: number;
+
+  /**
+   * The served model to ask. Empty means the default.
+   *
+   * @generated from field: string model = 5;
+   */
+  model: string;
 };
 
 /**
@@ -1008,6 +1048,13 @@ export type DecideStreamRequest = Message<"juece.v1.DecideStreamRequest"> & {
    * @generated from field: repeated juece.v1.EntityType types = 3;
    */
   types: EntityType[];
+
+  /**
+   * For this message's items that name no model.
+   *
+   * @generated from field: string model = 4;
+   */
+  model: string;
 };
 
 /**
@@ -1115,6 +1162,13 @@ export type TournamentStreamRequest = Message<"juece.v1.TournamentStreamRequest"
    * @generated from field: juece.v1.Question question = 2;
    */
   question?: Question;
+
+  /**
+   * For this message's items that name no model.
+   *
+   * @generated from field: string model = 3;
+   */
+  model: string;
 };
 
 /**
@@ -1222,6 +1276,13 @@ export type ExtractStreamRequest = Message<"juece.v1.ExtractStreamRequest"> & {
    * @generated from field: repeated juece.v1.EntityType types = 2;
    */
   types: EntityType[];
+
+  /**
+   * For this message's items that name no model.
+   *
+   * @generated from field: string model = 3;
+   */
+  model: string;
 };
 
 /**
@@ -1313,11 +1374,17 @@ export const ExtractStreamResponse_ItemSchema: GenMessage<ExtractStreamResponse_
   messageDesc(file_juece_v1_decision, 31, 0);
 
 /**
- * Has no fields.
+ * Which model to describe.
  *
  * @generated from message juece.v1.InfoRequest
  */
 export type InfoRequest = Message<"juece.v1.InfoRequest"> & {
+  /**
+   * Empty means the default.
+   *
+   * @generated from field: string model = 1;
+   */
+  model: string;
 };
 
 /**
@@ -1392,6 +1459,13 @@ export type InfoResponse = Message<"juece.v1.InfoResponse"> & {
    * @generated from field: repeated string question_types = 10;
    */
   questionTypes: string[];
+
+  /**
+   * Every model that the caller may use.
+   *
+   * @generated from field: repeated juece.v1.Model models = 11;
+   */
+  models: Model[];
 };
 
 /**

@@ -77,6 +77,7 @@ def _repeats(context: click.Context, option: click.Parameter, given: Sequence[st
 )
 @_option("--head-learning-rate", _POSITIVE, "The span head's peak rate.")
 @_option("--rank", click.IntRange(1, 1024), "Of a new adapter.")
+@_option("--layers", _COUNT, "Keep only the base's first layers, for a faster model.  [default: all]")
 @click.option(
     "--glossary",
     type=FILE,

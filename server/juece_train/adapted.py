@@ -41,6 +41,7 @@ class Adapted(nn.Module):
         device: torch.device,
     ) -> None:
         super().__init__()
+        adapter.keep(base.keeps)
         self.lora: Any = _adapted(model, adapter, rank, targets)
         settings = self.lora.peft_config["default"]
         settings.base_model_name_or_path, settings.revision = base_of(base)
@@ -80,12 +81,12 @@ class Adapted(nn.Module):
 
 def _adapted(model: Any, adapter: Adapter, rank: int, targets: str | list[str]) -> Any:
     lora = partial(peft.LoraConfig, task_type="CAUSAL_LM" if model.can_generate() else None)
-    if not adapter.folder:
-        return peft.get_peft_model(model, lora(r=rank, lora_alpha=2 * rank, target_modules=targets))
     # peft's own loading would leave at zero, with only a warning, any layer that the file names otherwise.
     layers = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear)}
     found = {name: factors for name, layer in layers.items() if (factors := adapter.take(name, layer.weight))}
     adapter.check_used()
+    if not found:
+        return peft.get_peft_model(model, lora(r=rank, lora_alpha=2 * rank, target_modules=targets))
     if "lm_head" in found:
         raise LoadError(f"{adapter.folder} adapts the output layer; export it, and train on the result")
     usual = next(iter(found.values()))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from juece.errors import InvalidArgumentError
-from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.checkpoint import Checkpoint, read_json
 from juece_server.model.config import (
     QUESTION_FIRST,
     STATE_FIRST,
@@ -55,7 +55,10 @@ def design(
         say("The records have no spans, so the model will lose the base's span head.")
 
     common = DecisionConfig(
-        model_name=folder.resolve().name, max_length=settings.max_length, extraction=extraction
+        model_name=folder.resolve().name,
+        max_length=settings.max_length,
+        extraction=extraction,
+        layers=base.decision.layers,
     )
 
     def made(**settings: object) -> Checkpoint:
@@ -63,7 +66,8 @@ def design(
 
     if nli:
         # An NLI model's top layers serve only its verdict, and have forgotten what each token means.
-        layers = base.decision.vector_layers or max(1, 2 * base.config["num_hidden_layers"] // 3)
+        whole = read_json(base.config_file)["num_hidden_layers"]
+        layers = min(base.decision.vector_layers or max(1, 2 * whole // 3), base.config["num_hidden_layers"])
         return Design(Reread(made(prompt_version=Reread.version, vector_layers=layers)), [], False)
 
     characters, meanings = add_characters(base, settings.glossary)

@@ -104,7 +104,7 @@ def _merged_encoder(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
 def _stored(source: Checkpoint) -> Iterator[tuple[str, Tensor]]:
     for path in source.weights:
         with safe_open(path, "pt") as file:
-            yield from ((name, file.get_tensor(name)) for name in file.offset_keys())
+            yield from ((name, file.get_tensor(name)) for name in filter(source.keeps, file.offset_keys()))
 
 
 def _write_configs(source: Checkpoint, shape: Shape | None, folder: Path, name: str) -> None:
@@ -116,7 +116,9 @@ def _write_configs(source: Checkpoint, shape: Shape | None, folder: Path, name: 
         config["architectures"] = ["Qwen3_5ForCausalLM"]
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     version = family_of(source).version
-    decision = source.decision.model_copy(update={"model_name": name, "prompt_version": version})
+    decision = source.decision.model_copy(
+        update={"model_name": name, "prompt_version": version, "layers": None}
+    )
     (folder / "decision_config.json").write_text(
         decision.model_dump_json(indent=2, exclude_none=True), "utf-8"
     )

@@ -24,6 +24,8 @@ _ARCHITECTURES = {
 def write_gguf(
     path: Path, source: Checkpoint, shape: Shape, tensors: Iterable[tuple[str, Tensor]], quantised: bool
 ) -> None:
+    if all(shape.recurrent):  # llama.cpp would abort
+        raise LoadError(f"{source.name} has too few layers for GGUF: none of them attends")
     architecture = _ARCHITECTURES[source.config["model_type"]]
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_name(path.stem)

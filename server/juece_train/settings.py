@@ -22,6 +22,7 @@ class Settings(BaseModel, frozen=True):
     learning_rate: float | None = None  # None: by the model's width
     head_learning_rate: float = 3e-4
     rank: int = 16
+    layers: int | None = None  # None: all of the base's
     glossary: dict[str, str] = {}  # characters that get a token of their own, and their meanings
     rlcd: bool = False
     echo: bool = True

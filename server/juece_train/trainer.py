@@ -52,6 +52,7 @@ def train_model(
     with accelerator.local_main_process_first():
         base = open_checkpoint(settings.base, revision=settings.revision, check=check_trainable)
     check_trainable(base)
+    shortened = base.cut(settings.layers)
     if is_nli(base) and resources.recompute:
         raise InvalidArgumentError("`recompute` is for causal models; lower `pass_tokens` to save memory")
     exactness = torch.get_float32_matmul_precision()
@@ -62,7 +63,7 @@ def train_model(
             if accelerator.is_main_process:
                 run.begin(settings, base.digest(), records, resume)
             accelerator.wait_for_everyone()
-            Trainer(run, base, settings, resources, accelerator, say).train()
+            Trainer(run, shortened, settings, resources, accelerator, say).train()
     except MemoryError:
         raise MemoryError("go on with `resume`, and `recompute` or a lower `pass_tokens`") from None
     finally:

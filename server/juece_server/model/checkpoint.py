@@ -2,6 +2,7 @@
 
 import fnmatch
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,6 +79,24 @@ class Checkpoint:
         """A head among sharded weights may lie in several of them."""
         return self.weights if self.head in self.weights else [self.head] if self.head else []
 
+    def cut(self, layers: int | None) -> "Checkpoint":
+        """With only its first layers."""
+        if not layers or layers == (depth := self.config.get("num_hidden_layers", 0)):
+            return self
+        if self.is_gguf or not depth or self.config.get("is_encoder_decoder"):
+            raise LoadError(f"`layers` cannot shorten {self.name}")
+        if layers > depth:
+            raise LoadError(f"`layers` is {layers}, but {self.name} has only {depth}")
+        config = self.config | {"num_hidden_layers": layers}
+        if kinds := config.get("layer_types"):
+            config["layer_types"] = kinds[:layers]
+        return replace(self, config=config, decision=self.decision.model_copy(update={"layers": layers}))
+
+    def keeps(self, tensor: str) -> bool:
+        """False for a tensor of a layer that has been cut."""
+        layer = re.search(r"\blayers?\.(\d+)\.", tensor)
+        return not (self.decision.layers and layer and int(layer[1]) >= self.decision.layers)
+
     def check_succeeds(self, old: "Checkpoint") -> None:
         """A copy that is not finished may still load, and then answer wrongly."""
         same = (self.adapter or self.folder) == (old.adapter or old.folder)
@@ -153,7 +172,7 @@ def open_checkpoint(
         config=config.get("text_config", config),
         decision=decision,
         present=_DESCRIPTIONS & own.names,
-    )
+    ).cut(decision.layers)
     if not checkpoint.is_gguf:
         require(config_file)
     if lora and checkpoint.is_gguf:

@@ -60,6 +60,7 @@ class DecisionConfig(BaseModel, frozen=True):
     characters: Characters | None = None
     vector_layers: PositiveInt | None = None  # of an encoder, after which texts are matched and spans found
     pointer: PointerConfig | None = None
+    layers: PositiveInt | None = None  # only so many of the network's first layers are run
 
     @model_validator(mode="after")
     def _check_readout(self) -> Self:
@@ -83,6 +84,8 @@ class DecisionConfig(BaseModel, frozen=True):
             )
         if self.characters:
             settings["characters"] = _pick(self.characters, "first_token", "text")
+        if self.layers:
+            settings["layers"] = self.layers
         return to_json(settings)
 
 

@@ -1,6 +1,7 @@
 """A LoRA adapter, to merge into the weights as they are read, or to train on from."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,6 +83,9 @@ class Adapter:
     def extend(self, embedding: Tensor) -> Tensor:
         """With rows for the adapter's characters."""
         return embedding if self.characters is None else torch.cat([embedding, self.characters.to(embedding)])
+
+    def keep(self, wanted: Callable[[str], bool]) -> None:
+        self._unused = {plain: name for plain, name in self._unused.items() if wanted(plain)}
 
     def check_used(self) -> None:
         if self._unused:

@@ -19,8 +19,15 @@ def load_pretrained(
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()  # what matters in its report is raised below
     try:
+        config = transformers.AutoConfig.from_pretrained(checkpoint.config_file, trust_remote_code=False)
+        if layers := checkpoint.decision.layers:
+            text = config.get_text_config()
+            text.num_hidden_layers = layers
+            if getattr(text, "layer_types", None):
+                text.layer_types = text.layer_types[:layers]
         model, report = kind.from_pretrained(
             checkpoint.folder,
+            config=config,
             dtype=dtype,
             trust_remote_code=False,
             use_safetensors=True,

@@ -146,10 +146,8 @@ def _pass(segment: Segment) -> tuple[bool, int]:
 def _load(checkpoint: Checkpoint, encoder: Encoder, device: torch.device) -> Any:
     """In float32, but for the embedding, which is exact as the file has it and may be most of the model."""
     kind = transformers.AutoModelForSequenceClassification if encoder.classifies else transformers.AutoModel
-    more = {}
-    if encoder.scorer_layers is not None:  # its weights share a file with the head's
-        config = transformers.AutoConfig.from_pretrained(checkpoint.config_file, trust_remote_code=False)
-        more = {"config": config, "key_mapping": {r"^encoder\.(.+)": r"\1"}}
+    # Under a scorer, its weights share a file with the head's.
+    more = {} if encoder.scorer_layers is None else {"key_mapping": {r"^encoder\.(.+)": r"\1"}}
     model = load_pretrained(
         kind,
         checkpoint,

@@ -33,12 +33,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Guard a dialogue model. It reads a message from each line.")
     parser.add_argument("folder", help="the output of `juece dialogue train`")
     parser.add_argument("--target", default="localhost:50051")
+    parser.add_argument("--model", help="which of the server's models to ask")
     arguments = parser.parse_args()
     try:
         chat = Chat(load(arguments.folder))
     except DialogueError as error:
         parser.error(str(error))
-    with Client(arguments.target) as client:
+    with Client(arguments.target, model=arguments.model) as client:
         for message in filter(None, map(str.strip, sys.stdin)):
             try:
                 print(guarded(client, chat, message), flush=True)

@@ -62,8 +62,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Guard a chatbot's input and output.")
     parser.add_argument("messages", nargs="*", default=MESSAGES)
     parser.add_argument("--target", default="localhost:50051")
+    parser.add_argument("--model", help="which of the server's models to ask")
     arguments = parser.parse_args()
-    with Client(arguments.target) as client:
+    with Client(arguments.target, model=arguments.model) as client:
         for message in arguments.messages:
             print(f"> {message}\n{guarded(client, canned_chatbot, message)}")
 

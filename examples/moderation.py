@@ -63,11 +63,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Moderate live comments.")
     parser.add_argument("comments", nargs="*", default=COMMENTS)
     parser.add_argument("--target", default="localhost:50051")
+    parser.add_argument("--model", help="which of the server's models to ask")
     arguments = parser.parse_args()
     comments = (
         (line.rstrip("\n") for line in sys.stdin) if arguments.comments == ["-"] else arguments.comments
     )
-    with Client(arguments.target) as client:
+    with Client(arguments.target, model=arguments.model) as client:
         for comment, verdict in moderate(client, comments):
             print(f"{verdict:<10} {comment}", flush=True)
 

@@ -59,8 +59,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Send tickets to queues.")
     parser.add_argument("tickets", nargs="*", default=TICKETS)
     parser.add_argument("--target", default="localhost:50051")
+    parser.add_argument("--model", help="which of the server's models to ask")
     arguments = parser.parse_args()
-    with Client(arguments.target) as client:
+    with Client(arguments.target, model=arguments.model) as client:
         replies = client.decide_stream(arguments.tickets, QUESTIONS)
         for ticket, reply in zip(arguments.tickets, replies, strict=True):
             queue, reason = triage(reply)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from tests.replicas import Replica
 from tests.servers import TINY, Server, until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -54,3 +55,15 @@ class Fake:
 def fake(tmp_path_factory):
     with ExitStack() as stack:
         yield Fake(tmp_path_factory.mktemp("engine"), stack)
+
+
+@pytest.fixture
+def replica():
+    """Starts a `Replica`."""
+    with ExitStack() as stack:
+
+        def start(*models, **options):
+            stack.callback((started := Replica(*models, **options)).stop)
+            return started
+
+        yield start

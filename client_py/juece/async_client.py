@@ -29,16 +29,17 @@ class AsyncClient(Connection, AsyncApi):
             await asyncio.to_thread(known.wait, FIRST_LOOK_UP)
 
     async def _call(self, call: Call[T]) -> T:
-        rpc, message, patience = self._prepare(call)
+        unary = self._prepare(call)
         await self._look_up()
 
         async def attempt() -> Any:
-            for turn in self._turns(f"{rpc.name}.future"):
+            for turn in self._turns(unary, "future"):
                 with turn as send:
-                    return await _reply(send(message, timeout=patience.left()))
+                    sent = send()
+                    return unary.read(await _reply(sent), sent)
             return None
 
-        result: T = rpc.read_result(await tenacity.AsyncRetrying(**patience.policy)(attempt))
+        result: T = await tenacity.AsyncRetrying(**unary.patience.policy)(attempt)
         return result
 
     async def _stream(self, call: StreamCall[T]) -> AsyncGenerator[StreamItem[T], None]:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Client(Connection, Api):
-    """A client of one Juece server, or of several that serve the same model. Threads may share it.
+    """A client of one Juece server, or of several that serve the same models. Threads may share it.
 
     A stream reads its input on a thread of its own, so that a live source never holds back the results.
     """
@@ -29,16 +29,16 @@ class Client(Connection, Api):
         self._close()
 
     def _call(self, call: Call[T]) -> T:
-        rpc, message, patience = self._prepare(call)
+        unary = self._prepare(call)
         self._replicas.refresh().wait(FIRST_LOOK_UP)
 
         def attempt() -> Any:
-            for turn in self._turns(rpc.name):
+            for turn in self._turns(unary, "with_call"):
                 with turn as send:
-                    return send(message, timeout=patience.left())
+                    return unary.read(*send())
             return None
 
-        result: T = rpc.read_result(tenacity.Retrying(**patience.policy)(attempt))
+        result: T = tenacity.Retrying(**unary.patience.policy)(attempt)
         return result
 
     def _stream(self, call: StreamCall[T]) -> Generator[StreamItem[T], None, None]:

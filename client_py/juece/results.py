@@ -1,6 +1,6 @@
 """What comes back. All of it is frozen."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from juece.errors import JueceError
@@ -101,10 +101,11 @@ class Result:
     usage: Usage = Usage()
     model: str = ""
     fingerprint: str = ""  # changes with the weights, the temperature, the prompt and the precision
+    request_id: str | None = field(default=None, compare=False, repr=False)  # finds the call in the log
 
     def to_json(self) -> dict[str, Any]:
-        """The fields as plain dicts and sequences, for `json.dumps`."""
-        return asdict(self)
+        """The fields but `request_id`, as plain dicts and sequences for `json.dumps`."""
+        return {name: value for name, value in asdict(self).items() if name != "request_id"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +114,9 @@ class DecideResult(Result):
     entities: tuple[Entity, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"answers": {name: answer.to_json() for name, answer in self.answers.items()}}
+        return Result.to_json(self) | {
+            "answers": {name: answer.to_json() for name, answer in self.answers.items()}
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +131,7 @@ class TournamentResult(Result):
         return sum(len(played.groups) for played in self.rounds) + 1
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"answer": self.answer.to_json(), "decisions": self.decisions}
+        return Result.to_json(self) | {"answer": self.answer.to_json(), "decisions": self.decisions}
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +154,7 @@ class FillSlotsResult(Result):
         return slots
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"slots": self.slots}
+        return Result.to_json(self) | {"slots": self.slots}
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +185,11 @@ class Info:
 
 
 R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+
+
+def with_id(result: T, request_id: str | None) -> T:
+    return replace(result, request_id=request_id) if request_id and isinstance(result, Result) else result
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
         metavar="HOST:PORT",
         help="The server's gRPC address, or several with commas between them.",
     )
+    @click.option("--model", metavar="NAME", help="Ask this one of the server's models, not its default.")
     @click.option("--api-key", help="The server's key. JUECE_API_KEY keeps it out of the process list.")
     @click.option("--tls", is_flag=True, help="Use TLS. The other --tls options imply it.")
     @click.option("--tls-ca", type=FILE, help="Trust this authority instead of the public ones.")
@@ -33,12 +34,10 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
         f"[default: {FIRST_CONTACT:g} until the server first answers, then {DEFAULT_TIMEOUT:g}]",
     )
     @wraps(command)
-    def connected(
-        target: str, api_key: str | None, tls: bool, insecure: bool, timeout: float | None, **options: Any
-    ) -> None:
+    def connected(target: str, tls: bool, **options: Any) -> None:
         files = [options.pop(name) for name in ("tls_ca", "tls_cert", "tls_key")]
-        secure = Tls(*files) if any(files) else tls
-        with Client(target, api_key=api_key, tls=secure, timeout=timeout, insecure=insecure) as client:
+        given = {name: options.pop(name) for name in ("model", "api_key", "timeout", "insecure")}
+        with Client(target, tls=Tls(*files) if any(files) else tls, **given) as client:
             command(client=client, **options)
 
     return connected

@@ -41,7 +41,8 @@ class Source:
         if bool(self.data) == bool(self.saved):
             raise click.UsageError("give either DATA or --run")
         if self.saved:
-            if self.task or self.gold or self.orders or sample or shuffles or self.layout != Layout():
+            asks = self.client.model or self.orders or sample or shuffles
+            if asks or self.task or self.gold or self.layout != Layout():
                 raise click.UsageError("a saved run is scored as it is; options that read or ask need DATA")
             return Run.load(self.saved)
         task = load_task(self.task) if self.task else Task()

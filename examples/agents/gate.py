@@ -1,6 +1,6 @@
 """Pick a tool for each request, and decide whether it may be called.
 
-With `juece serve starter` running: python examples/agents/gate.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/gate.py [HOST:PORT [MODEL]]
 """
 
 import sys
@@ -41,7 +41,7 @@ requests = [
     "Thanks, goodbye!",
 ]
 
-with Client(*sys.argv[1:]) as client:
+with Client(*sys.argv[1:2], model="".join(sys.argv[2:])) as client:
     selector = ToolSelector(client)
     for request in requests:
         selection = selector.select(request, tools)

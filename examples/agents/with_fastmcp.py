@@ -2,7 +2,7 @@
 
 The client also tries a transfer, and the gate asks its user first.
 
-With `juece serve starter` running: python examples/agents/with_fastmcp.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_fastmcp.py [HOST:PORT [MODEL]]
 """
 
 import asyncio
@@ -37,7 +37,7 @@ async def ask_user(message, *_):
 
 async def main():
     server = fastmcp.FastMCP("example", tools=[count_words, transfer, get_weather])
-    async with AsyncClient(*sys.argv[1:]) as client:
+    async with AsyncClient(*sys.argv[1:2], model="".join(sys.argv[2:])) as client:
         selector = AsyncToolSelector(client)
         server.add_transform(JueceSearchTransform(selector, limit=1))
         server.add_middleware(JueceGate(selector, [count_words, Tool.of(transfer, "money"), get_weather]))

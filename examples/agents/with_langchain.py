@@ -2,7 +2,7 @@
 
 The script also tries a transfer that nobody asked for, and the gate stops it.
 
-With `juece serve starter` running: python examples/agents/with_langchain.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_langchain.py [HOST:PORT [MODEL]]
 """
 
 import sys
@@ -46,7 +46,7 @@ pay = {"name": "transfer", "args": {"payee": "Li Lei", "amount": 200}, "id": "2"
 turns = [AIMessage("", tool_calls=[search]), AIMessage("", tool_calls=[pay]), "Done."]
 model = ScriptedModel(messages=iter(turns))
 
-with Client(*sys.argv[1:]) as client:
+with Client(*sys.argv[1:2], model="".join(sys.argv[2:])) as client:
     selector = ToolSelector(client)
     retriever = JueceToolRetriever(selector, limit=1)
     middleware = ToolSearchMiddleware(retriever=retriever, searchable_tools=[tool.__name__ for tool in tools])

@@ -2,7 +2,7 @@
 
 The script also tries a transfer that nobody asked for, and the gate stops it.
 
-With `juece serve starter` running: python examples/agents/with_openai_agents.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_openai_agents.py [HOST:PORT [MODEL]]
 """
 
 import asyncio
@@ -30,7 +30,7 @@ async def main():
     pay = function_call("transfer", {"payee": "Li Lei", "amount": 200}, call_id="1")
     model = ScriptedModel([[pay], [assistant_message("Done.")]])
     tools = [Tool.of(function_tool(transfer), "money"), function_tool(get_weather)]
-    async with AsyncClient(*sys.argv[1:]) as client:
+    async with AsyncClient(*sys.argv[1:2], model="".join(sys.argv[2:])) as client:
         agent = Agent("assistant", model=model, tools=filter_tools(AsyncToolSelector(client), tools))
         result = await Runner.run(agent, "What is the weather forecast for Hangzhou?")
         print("The model sees:", [tool.name for tool in model.calls[0].tools])

@@ -2,7 +2,7 @@
 
 The script also tries a transfer that nobody asked for, and the gate stops it.
 
-With `juece serve starter` running: python examples/agents/with_pydantic_ai.py [HOST:PORT]
+With `juece serve starter` running: python examples/agents/with_pydantic_ai.py [HOST:PORT [MODEL]]
 """
 
 import asyncio
@@ -46,7 +46,7 @@ def script(messages, info):
 
 
 async def main():
-    async with AsyncClient(*sys.argv[1:]) as client:
+    async with AsyncClient(*sys.argv[1:2], model="".join(sys.argv[2:])) as client:
         selector = AsyncToolSelector(client)
         strategy = JueceSearchStrategy(selector, limit=1)
         gate = JueceGate(selector, [count_words, Tool.of(transfer, "money"), get_weather])

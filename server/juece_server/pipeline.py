@@ -81,7 +81,7 @@ class Pipeline(Api):
             result: T = self._wait(self._service.answer(call.request, Caller()), call.timeout)
         except TimeoutError:
             raise DeadlineExceededError(f"no answer in {call.timeout} s") from None
-        return result
+        return call.named(result)
 
     def _stream(self, call: StreamCall[T]) -> Generator[StreamItem[T], None, None]:
         batches: Any = self._service.stream(_inputs(call), Caller())
@@ -91,7 +91,7 @@ class Pipeline(Api):
 
         try:
             while batch := self._wait(next_batch()):
-                yield from batch
+                yield from map(call.outcome, batch)
         finally:
             # The pipeline may be closed, or the stream interrupted in the middle of a batch.
             with suppress(FailedPreconditionError, RuntimeError):

@@ -1,11 +1,12 @@
 """The methods of Client, AsyncClient and Pipeline, written once. Each turns its arguments into a request."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Generic, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeAlias, TypedDict, Unpack, cast
 
 from juece import requests, values
-from juece.errors import InvalidArgumentError
+from juece._client.metadata import Metadata, as_metadata
+from juece.errors import InvalidArgumentError, NotFoundError
 from juece.questions import Item, Question, Schema, Types
 from juece.requests import (
     GROUP_SIZE,
@@ -18,18 +19,43 @@ from juece.requests import (
     as_threshold,
     as_types,
 )
-from juece.results import DecideResult, ExtractResult, FillSlotsResult, Info, R, TournamentResult
+from juece.results import (
+    DecideResult,
+    ExtractResult,
+    FillSlotsResult,
+    Info,
+    R,
+    StreamItem,
+    T,
+    TournamentResult,
+    with_id,
+)
 from juece.values import Json
+from juece.wire import REQUEST_ID
 
 Inputs: TypeAlias = (
     Iterable[Json | Item] | AsyncIterable[Json | Item]
 )  # asynchronous ones for AsyncClient only
 
 
+class Options(TypedDict, total=False):
+    """What every call and stream takes."""
+
+    model: str | None  # the name of a served model, in place of the client's
+    timeout: float | None
+    request_id: str | None  # names the call in the server's log
+    metadata: Metadata | None  # beside the client's
+
+
 @dataclass(frozen=True)
 class Call(Generic[R]):
     request: Request
     timeout: float | None
+    metadata: Metadata
+
+    def named(self, result: T) -> T:
+        """With the caller's request id, where no server sends one."""
+        return with_id(result, cast(str | None, self.metadata.get(REQUEST_ID)))
 
 
 @dataclass(frozen=True)
@@ -38,9 +64,7 @@ class StreamCall(Generic[R]):
     build: Callable[[Item], Request]
     template: Request  # holds what the items share
     timeout: float | None
-
-    def __post_init__(self) -> None:
-        check_inputs(self.inputs)
+    metadata: Metadata
 
     def prepare(self, position: int, value: Json | Item) -> tuple[str, Request | InvalidArgumentError]:
         """An input's id and request. A bad input fails alone, so its error is returned, not raised."""
@@ -50,9 +74,23 @@ class StreamCall(Generic[R]):
             for field in ("questions", "question", "types"):
                 if getattr(item, field) and not hasattr(self.template, field):
                     raise InvalidArgumentError(f"the items of this kind of stream take no {field}")
-            return item.id, self.build(item)
+            return item.id, on_model(self.build(item), self.template.model)
         except InvalidArgumentError as error:
             return item.id, error
+
+    def outcome(self, item: StreamItem[T]) -> StreamItem[T]:
+        """An item of a model in this process, as a client would give it."""
+        if isinstance(item.error, NotFoundError):
+            raise item.error
+        request_id = cast(str | None, self.metadata.get(REQUEST_ID))
+        return replace(item, result=with_id(item.result, request_id)) if request_id else item
+
+
+def on_model(request: Request, model: str | None) -> Request:
+    """The request for this model, unless it names one."""
+    if model is None or not values.text(model, "model") or request.model:
+        return request
+    return replace(request, model=model)
 
 
 def check_inputs(inputs: object) -> None:
@@ -75,7 +113,7 @@ def decide(
     text: str | None = None,
     threshold: float = 0.0,
     orders: int = 1,
-    timeout: float | None = None,
+    **options: Unpack[Options],
 ) -> Call[DecideResult]:
     """Answer several questions about one state, which is a string or any JSON value.
 
@@ -84,7 +122,7 @@ def decide(
     """
     described = () if types is None else as_types(types)
     settings = as_threshold(threshold), as_count(orders, "orders")
-    return Call(requests.decide_request(state, as_asks(questions), described, text, *settings), timeout)
+    return _call(requests.decide_request(state, as_asks(questions), described, text, *settings), **options)
 
 
 def tournament(
@@ -94,32 +132,33 @@ def tournament(
     group_size: int = GROUP_SIZE,
     keep: int = KEEP,
     seed: int = 0,
-    timeout: float | None = None,
+    **options: Unpack[Options],
 ) -> Call[TournamentResult]:
     """Play a choice in groups, of which the best `keep` advance, until one final question is left."""
     rules = _rules(group_size, keep, seed)
-    return Call(requests.TournamentRequest(as_state(state), as_ask("question", question), *rules), timeout)
+    return _call(requests.TournamentRequest(as_state(state), as_ask("question", question), *rules), **options)
 
 
 def extract(
-    text: str, types: Types, *, threshold: float = 0.0, timeout: float | None = None
+    text: str, types: Types, *, threshold: float = 0.0, **options: Unpack[Options]
 ) -> Call[ExtractResult]:
     """Find spans of the given types. The model follows their descriptions much more than their names."""
-    return Call(
-        requests.ExtractRequest(values.text(text, "text"), as_types(types), as_threshold(threshold)), timeout
+    return _call(
+        requests.ExtractRequest(values.text(text, "text"), as_types(types), as_threshold(threshold)),
+        **options,
     )
 
 
 def fill_slots(
-    query: str, schema: Schema, *, threshold: float = 0.0, timeout: float | None = None
+    query: str, schema: Schema, *, threshold: float = 0.0, **options: Unpack[Options]
 ) -> Call[FillSlotsResult]:
     """Pick the query's intent, then find that intent's slots."""
-    return Call(requests.fill_slots_request(query, schema, as_threshold(threshold)), timeout)
+    return _call(requests.fill_slots_request(query, schema, as_threshold(threshold)), **options)
 
 
-def info(*, timeout: float | None = None) -> Call[Info]:
+def info(**options: Unpack[Options]) -> Call[Info]:
     """Describe the model, the engine and the limits."""
-    return Call(requests.InfoRequest(), timeout)
+    return _call(requests.InfoRequest(), **options)
 
 
 def decide_stream(
@@ -129,7 +168,7 @@ def decide_stream(
     types: Types | None = None,
     threshold: float = 0.0,
     orders: int = 1,
-    timeout: float | None = None,
+    **options: Unpack[Options],
 ) -> StreamCall[DecideResult]:
     """`decide` for each state or Item, in input order. `timeout` bounds each wait for a lost server."""
     asks = () if questions is None else as_asks(questions)
@@ -141,7 +180,7 @@ def decide_stream(
         own_types = as_types(item.types) if item.types else described
         return requests.decide_request(item.state, own_asks, own_types, None, *settings)
 
-    return StreamCall(states, build, requests.DecideRequest("", asks, described), timeout)
+    return _stream(states, build, requests.DecideRequest("", asks, described), **options)
 
 
 def tournament_stream(
@@ -151,7 +190,7 @@ def tournament_stream(
     group_size: int = GROUP_SIZE,
     keep: int = KEEP,
     seed: int = 0,
-    timeout: float | None = None,
+    **options: Unpack[Options],
 ) -> StreamCall[TournamentResult]:
     """`tournament` for each state or Item, in input order. `timeout` bounds each wait for a lost server."""
     ask, rules = as_ask("question", question), _rules(group_size, keep, seed)
@@ -160,11 +199,11 @@ def tournament_stream(
         own = as_ask("question", item.question) if item.question else ask
         return requests.TournamentRequest(as_state(item.state), own, *rules)
 
-    return StreamCall(states, build, requests.TournamentRequest("", ask), timeout)
+    return _stream(states, build, requests.TournamentRequest("", ask), **options)
 
 
 def extract_stream(
-    texts: Inputs, types: Types | None = None, *, threshold: float = 0.0, timeout: float | None = None
+    texts: Inputs, types: Types | None = None, *, threshold: float = 0.0, **options: Unpack[Options]
 ) -> StreamCall[ExtractResult]:
     """`extract` for each text or Item, in input order. `timeout` bounds each wait for a lost server."""
     described, least = () if types is None else as_types(types), as_threshold(threshold)
@@ -173,7 +212,26 @@ def extract_stream(
         own = as_types(item.types) if item.types else described
         return requests.ExtractRequest(values.text(item.state, "text"), own, least)
 
-    return StreamCall(texts, build, requests.ExtractRequest("", described), timeout)
+    return _stream(texts, build, requests.ExtractRequest("", described), **options)
+
+
+def _call(
+    request: Request,
+    *,
+    model: str | None = None,
+    timeout: float | None = None,
+    request_id: str | None = None,
+    metadata: Metadata | None = None,
+) -> Call[Any]:
+    return Call(on_model(request, model), timeout, as_metadata(metadata, request_id))
+
+
+def _stream(
+    inputs: Inputs, build: Callable[[Item], Request], template: Request, **options: Unpack[Options]
+) -> StreamCall[Any]:
+    check_inputs(inputs)
+    call = _call(template, **options)
+    return StreamCall(inputs, build, call.request, call.timeout, call.metadata)
 
 
 def _rules(group_size: int, keep: int, seed: int) -> tuple[int, int, int]:

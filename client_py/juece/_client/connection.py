@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -16,13 +16,16 @@ from weakref import WeakSet
 import grpc
 
 from juece import errors
-from juece._client.calls import Call, StreamCall
+from juece._client.calls import Call, StreamCall, on_model
+from juece._client.metadata import Metadata, as_metadata
 from juece._client.replicas import Replica, Replicas, ip_of, split
-from juece._client.retries import CutError, Patience, is_passing
+from juece._client.retries import CutError, Patience, check_echo, is_passing, lacks_model
 from juece._client.spread import TOO_LARGE
 from juece._client.stream import Stream
 from juece._client.window import check_size
+from juece.results import with_id
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
+from juece.values import text
 from juece.wire import PUSHBACK, REQUEST_ID, RPCS, Rpc
 
 T = TypeVar("T")
@@ -61,21 +64,38 @@ class Tls:
         return grpc.ssl_channel_credentials(*pems)
 
 
+@dataclass
+class Unary:
+    """A call that is ready to be sent."""
+
+    rpc: Rpc
+    message: Any
+    metadata: Metadata
+    patience: Patience
+
+    def read(self, response: Any, call: Any) -> Any:
+        check_echo(response, self.message.model)
+        return with_id(self.rpc.read_result(response), _trailers(call).get(REQUEST_ID))
+
+
 class Connection:
     def __init__(
         self,
         target: str | Sequence[str] = DEFAULT_TARGET,
         *,
+        model: str | None = None,
         api_key: str | None = None,
         tls: Tls | bool = False,
         timeout: float | None = None,
         retry: bool = True,
         insecure: bool = False,
+        metadata: Metadata | None = None,
     ) -> None:
         """Set up a client of the server at `target`, HOST:PORT. It connects at the first call.
 
         Calls and streams are spread over several servers, if `target` is a list, has commas, or is a name
-        with several addresses.
+        with several addresses. `model` names the served model for calls that name none, and `metadata` goes
+        with every call.
 
         `api_key` defaults to $JUECE_API_KEY. Without `tls` it is sent only to this machine, unless
         `insecure` is set. `timeout` is the seconds that a call may take over all its tries, 120 by default.
@@ -91,13 +111,13 @@ class Connection:
             )
         self.target, self._targets = ",".join(targets), targets
         self._timeout, self._retry, self._closed = timeout, retry, False
-        self._metadata = (("authorization", f"Bearer {key}"),) if key else ()
+        self.model = "" if model is None else text(model, "model")
+        self._metadata = {**as_metadata(metadata), **({"authorization": f"Bearer {key}"} if key else {})}
         self._credentials = (tls if isinstance(tls, Tls) else Tls()).credentials() if tls else None
         self._start_afresh()
         _connections.add(self)
-        self._remake = partial(
-            type(self), targets, api_key=api_key, tls=tls, timeout=timeout, retry=retry, insecure=insecure
-        )
+        remake = partial(type(self), targets, model=model, api_key=api_key, tls=tls, timeout=timeout)
+        self._remake = partial(remake, retry=retry, insecure=insecure, metadata=metadata)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as a pool's worker gets one, makes its own connections."""
@@ -133,15 +153,16 @@ class Connection:
             for replica in [one for one in self._channels if self._closed or (one.retired and not one.calls)]:
                 self._channels.pop(replica)[0].close()
 
-    def _prepare(self, call: Call[T]) -> tuple[Rpc, Any, Patience]:
+    def _prepare(self, call: Call[T]) -> Unary:
         rpc = RPCS[type(call.request)]
-        message = rpc.write_request(call.request)
+        message = rpc.write_request(on_model(call.request, self.model))
         check_size(message.ByteSize())
-        return rpc, message, self._patience(call.timeout)
+        return Unary(rpc, message, call.metadata, self._patience(call.timeout))
 
     def _open_stream(self, call: StreamCall[T]) -> Stream[T]:
         self._check_open()
-        return Stream(call, self._patience(call.timeout), self._replicas, self._using)
+        call = replace(call, template=on_model(call.template, self.model))
+        return Stream(call, self._patience(call.timeout), self._replicas, partial(self._using, call.metadata))
 
     def _patience(self, timeout: float | None) -> Patience:
         given = self._timeout if timeout is None else timeout
@@ -164,14 +185,29 @@ class Connection:
                 'Start the pool first, or use the "spawn" start method'
             )
 
-    def _turns(self, method: str) -> Iterator[AbstractContextManager[Any]]:
+    def _turns(self, unary: Unary, style: str) -> Iterator[AbstractContextManager[Any]]:
         """One try of a call: each replica's turn, until one answers or fails for good."""
-        replicas = self._replicas.best_first()
-        return (self._using(method, replica, last=replica is replicas[-1]) for replica in replicas)
+        failures: list[errors.JueceError] = []
+
+        @contextmanager
+        def turn(replica: Replica) -> Iterator[Any]:
+            try:
+                with self._using(unary.metadata, f"{unary.rpc.name}.{style}", replica) as send:
+                    yield partial(send, unary.message, timeout=unary.patience.left())
+            except errors.JueceError as error:
+                if not (is_passing(error) or lacks_model(error)):
+                    raise
+                if lacks_model(error):
+                    replica.shun(None)
+                failures.append(error)
+
+        yield from map(turn, self._replicas.best_first())
+        # A busy replica is worth a wait. One that is down is not, if the others do not know the model.
+        raise max(reversed(failures), key=lambda one: (hasattr(one, "retry_after"), lacks_model(one)))
 
     @contextmanager
-    def _using(self, method: str, replica: Replica, last: bool = True) -> Iterator[Any]:
-        """A replica's method, for one call. Raises gRPC's errors as ours, but passing ones only if `last`."""
+    def _using(self, metadata: Metadata, method: str, replica: Replica) -> Iterator[Any]:
+        """A replica's method, for one call. Raises gRPC's errors as ours."""
         with self._lock:
             self._check_open()
             if replica not in self._channels:
@@ -179,14 +215,13 @@ class Connection:
             stub = self._channels[replica][1]
             replica.calls += 1
         try:
-            yield partial(attrgetter(method)(stub), metadata=self._metadata)
+            yield partial(attrgetter(method)(stub), metadata=tuple({**self._metadata, **metadata}.items()))
             self._replicas.reached = True
         except grpc.RpcError as failure:
             error = self._translate(failure, replica)
             if is_passing(error):
                 replica.shun(getattr(error, "retry_after", None))
-            if last or not is_passing(error):
-                raise error from None
+            raise error from None
         finally:
             with self._lock:
                 replica.calls -= 1
@@ -194,7 +229,7 @@ class Connection:
 
     def _translate(self, failure: Any, replica: Replica) -> errors.JueceError:
         code, message = failure.code(), failure.details() or ""
-        trailers = {key: value for key, value in failure.trailing_metadata() or ()}  # noqa: C416 (not a mapping)
+        trailers = _trailers(failure)
         self._replicas.reached |= REQUEST_ID in trailers
         # A server that is cut off cancels its calls. Our own cancelling never arrives here on an open client.
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) and not self._closed:
@@ -225,6 +260,10 @@ def _leave_channels_to_the_parent() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_leave_channels_to_the_parent)
+
+
+def _trailers(call: Any) -> dict[str, str]:
+    return {key: value for key, value in call.trailing_metadata() or ()}  # noqa: C416 (not a mapping)
 
 
 def is_loopback(host: str) -> bool:

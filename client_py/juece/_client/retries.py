@@ -7,13 +7,18 @@ from typing import Any
 
 import tenacity
 
-from juece.errors import UnavailableError
+from juece.errors import FailedPreconditionError, NotFoundError, UnavailableError
+from juece.values import quote
 
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, max=2)
 
 
 class CutError(UnavailableError):
     """Something between the client and the server reset the call."""
+
+
+class OldServerError(FailedPreconditionError):
+    """The server ignored the name of the model."""
 
 
 class Patience:
@@ -41,6 +46,19 @@ class Patience:
 
 def is_passing(error: BaseException) -> bool:
     return isinstance(error, UnavailableError) or getattr(error, "retry_after", None) is not None
+
+
+def lacks_model(error: BaseException | None) -> bool:
+    """During a rollout, another replica may have it."""
+    return isinstance(error, NotFoundError | OldServerError)
+
+
+def check_echo(response: Any, model: str) -> None:
+    if model and response.model.requested != model:
+        raise OldServerError(
+            f"the server is too old to know models by name: {quote(response.model.name)} answered a call "
+            f"for {quote(model)}. Upgrade it, or name no model"
+        )
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

@@ -7,17 +7,20 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, Generic
 
-from juece._client.replicas import Replica
-from juece._client.retries import CutError, Patience, is_passing
+from juece._client.replicas import SHUN_SECONDS, Replica
+from juece._client.retries import CutError, Patience, check_echo, is_passing, lacks_model
 from juece._client.window import BATCH_ITEMS, Entry, Window
 from juece.errors import (
     DeadlineExceededError,
     InternalError,
     JueceError,
+    NotFoundError,
+    PermissionDeniedError,
     ResourceExhaustedError,
     UnavailableError,
 )
 from juece.results import R
+from juece.wire import outputs
 
 # One of several servers holds a few items, plus as many as it answered in about that many seconds.
 FEW, HORIZON = 4, 3.0
@@ -35,6 +38,7 @@ class Leg:
         self.call: Any = None
         self.ends = 0  # counts calls, so that a stale sender can tell
         self.failures = 0  # in a row
+        self.has_model: bool | None = None  # as far as its last reply shows
         self.items = self.bytes = 0  # that the present call has carried
         self.sent: deque[Entry] = deque()
         self.request_id: str | None = None  # once the server has accepted the present call
@@ -44,15 +48,24 @@ class Leg:
         self.request_id, self._opened, self._pace = request_id, time.monotonic(), 0.0
 
     def is_working(self) -> bool:
-        return bool(self.request_id and (self._pace or time.monotonic() - self._opened > STEADY))
+        return self.is_open() and bool(self._pace or time.monotonic() - self._opened > STEADY)
+
+    def is_open(self) -> bool:
+        return bool(self.request_id) and self.has_model is not False
 
     def room(self) -> int:
         return FEW + int(self._pace) - len(self.sent) if self.request_id else 0
 
-    def receive(self, response: Any) -> None:
+    def receive(self, response: Any, model: str) -> None:
         for item in response.items:
             if not self.sent or self.sent[0].message.id != item.id:
                 raise JueceError("the server answered out of order")
+            if item.HasField("result"):
+                check_echo(item.result, model)
+                self.has_model = True
+            elif isinstance(error := outputs.read_error(item.error), NotFoundError | PermissionDeniedError):
+                error.request_id = self.request_id
+                raise error  # no fault of this item, and the rest would fare no better
             entry = self.sent.popleft()
             entry.reply, entry.request_id = item, self.request_id
         now = time.monotonic()
@@ -135,12 +148,15 @@ class Spread(Generic[R]):
         leg.items = leg.bytes = 0
         pause = random.uniform(0.05, 0.2) * min(leg.failures, 8)
         pause += getattr(error, "retry_after", None) or 0
+        if lacking := lacks_model(error):
+            leg.has_model, pause = False, SHUN_SECONDS
         if self.wants(leg) and not as_planned:
             error = error or UnavailableError(f"{leg.replica} ended the stream early")
             # gRPC reports some broken writes as INTERNAL.
             passing = is_passing(error) or isinstance(error, InternalError | DeadlineExceededError)
-            all_down = all(one.failures and not one.request_id for one in self.legs.values())
-            if not passing or (all_down and self._patience.runs_out_in(pause)):
+            all_down = all(one.failures and not one.is_open() for one in self.legs.values())
+            unknown = lacking and not any(one.has_model for one in self.legs.values())
+            if not (passing or lacking) or (all_down and (unknown or self._patience.runs_out_in(pause))):
                 self._error = error
         return pause
 

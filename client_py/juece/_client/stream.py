@@ -110,7 +110,7 @@ class Stream(Generic[R]):
                 self._spread.accepted(leg, request_id)
         for response in responses:  # of a call that was refused, this raises the reason
             with self._changing():
-                leg.receive(response)
+                leg.receive(response, self._window.model)
 
     def _messages(self, leg: Leg, call: int) -> Iterator[Any]:
         can_send = partial(self._spread.can_send, leg, call)

@@ -9,7 +9,7 @@ from juece._client.calls import StreamCall
 from juece.errors import InvalidArgumentError, JueceError
 from juece.questions import Item
 from juece.requests import MAX_MESSAGE_BYTES
-from juece.results import R, StreamItem
+from juece.results import R, StreamItem, with_id
 from juece.values import Json
 from juece.wire import RPCS, outputs
 
@@ -31,6 +31,7 @@ class Entry:
 class Window(Generic[R]):
     def __init__(self, call: StreamCall[R]) -> None:
         self.rpc = RPCS[type(call.template)]
+        self.model = call.template.model
         self.ended = False  # no more inputs will come
         self.failure: BaseException | None = None  # what the caller's iterator raised
         self.servers = 1
@@ -104,7 +105,7 @@ class Window(Generic[R]):
 
     def outcome(self, entry: Entry) -> StreamItem[R]:
         if entry.reply.HasField("result") and not entry.error:
-            return StreamItem(entry.id, self.rpc.read_result(entry.reply.result))
+            return StreamItem(entry.id, with_id(self.rpc.read_result(entry.reply.result), entry.request_id))
         error = entry.error or outputs.read_error(entry.reply.error)
         error.request_id = entry.request_id
         return StreamItem(entry.id, error=error)

@@ -1,5 +1,6 @@
 """Requests and results to and from protobuf, for the clients and the server alike."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from juece.wire import inputs, outputs
 
 SERVICE = "juece.v1.DecisionService"
 REQUEST_ID = "x-request-id"
+REQUEST_ID_FORM = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 PUSHBACK = "grpc-retry-pushback-ms"
 
 

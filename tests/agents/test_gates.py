@@ -282,6 +282,21 @@ def test_openai_agents_keep_a_tools_own_approval(selector):
     assert (scene.paid, scene.approvals) == ([], 1)
 
 
+@pytest.mark.parametrize("script", [SURE + "<missing amount=0.9>", SURE])
+def test_openai_agents_run_nothing_whose_verdict_is_lost(selector, monkeypatch, script):
+    copy = agents.tool_context.ToolContext.from_agent_context
+
+    def with_its_own_usage(*arguments, **options):
+        context = copy(*arguments, **options)
+        context.usage = agents.Usage()
+        return context
+
+    monkeypatch.setattr(agents.tool_context.ToolContext, "from_agent_context", with_its_own_usage)
+    scene = Scene(selector, script)
+    assert "'pay' was not run" in asyncio.run(in_openai_agents(scene))
+    assert not scene.paid
+
+
 def test_openai_agents_refuse_to_declare_what_they_cannot_gate(selector):
     with pytest.raises(InvalidArgumentError, match="'look' must be made by function_tool"):
         filter_tools(selector, [Tool.of(look, "money")])

@@ -130,17 +130,24 @@ class _Gate:
     ) -> bool:
         verdict = await self._guard.acheck(Attempt(self._tool.name, arguments, _said(context), self._tool))
         self._verdicts.setdefault(context, {})[call_id] = verdict
-        if verdict.outcome == "confirm":
-            return True
+        if verdict.outcome != "call":
+            return verdict.outcome == "confirm"
         return await _setting(self._tool.needs_approval, context, arguments, call_id)
 
     def ask_back(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        for context, verdicts in list(self._verdicts.items()):
-            # A guardrail gets a copy of the run's context, which shares the run's `usage`.
-            verdict = verdicts.get(data.context.tool_call_id) if context.usage is data.context.usage else None
-            if verdict and verdict.outcome == "ask_back":
-                return ToolGuardrailFunctionOutput.reject_content(verdict.message)
-        return ToolGuardrailFunctionOutput.allow()
+        """A call runs only with a verdict or an approval, so one whose verdict is lost does not."""
+        call = data.context
+        # A guardrail gets a copy of the run's context, which shares the run's `usage`.
+        runs = (verdicts for context, verdicts in list(self._verdicts.items()) if context.usage is call.usage)
+        verdict = next((run[call.tool_call_id] for run in runs if call.tool_call_id in run), None)
+        if verdict and verdict.outcome == "ask_back":
+            return ToolGuardrailFunctionOutput.reject_content(verdict.message)
+        if verdict or call.is_tool_approved(call.qualified_tool_name, call.tool_call_id):
+            return ToolGuardrailFunctionOutput.allow()
+        unchecked = (
+            f"{quote(self._tool.name)} was not run: neither the gate nor the user has passed the call."
+        )
+        return ToolGuardrailFunctionOutput.reject_content(unchecked)
 
 
 async def _setting(setting: object, *arguments: object) -> bool:

@@ -24,6 +24,7 @@ COMMANDS = {
     "serve": Entry("juece_cli.serve:serve", "Serve a model over gRPC.", ("torch", "gguf")),
     "decide": Entry("juece_cli.decide:decide", "Ask a running server, and draw the probabilities."),
     "info": Entry("juece_cli.info:info", "List a running server's models, and describe one."),
+    "mcp": Entry("juece_cli.mcp:mcp", "Offer a model to MCP clients.", ("mcp",)),
     "label": Entry("juece_cli.label:label", "Add answers to every row of a file."),
     "eval": Entry("juece_cli.evaluate:evaluate", "Score a model on labelled rows."),
     "thresholds": Entry("juece_cli.thresholds:thresholds", "Certify which answers need no review."),

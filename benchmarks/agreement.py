@@ -24,8 +24,9 @@ from benchmarks.report import table
 from benchmarks.shapes import CACHE
 from benchmarks.workloads import records
 from juece import Choice, Item
-from juece_server.model.checkpoint import Checkpoint, open_checkpoint
+from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import QUESTION_FIRST
+from juece_server.model.opening import open_checkpoint
 
 PRECISIONS = ("float32", "bfloat16", "Q8_0", "int8")
 AGREEMENT_POINTS, ACCURACY_POINTS = 1.0, 0.5

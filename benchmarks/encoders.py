@@ -20,8 +20,8 @@ from benchmarks.peers import install
 from benchmarks.process import Process, serve
 from benchmarks.report import table
 from juece import Choice, Client
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.workers.resources import core_count
 
 Contender = Callable[[list[str], list[str], bool], tuple[list[int], float]]  # -> best options, seconds

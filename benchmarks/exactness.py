@@ -21,8 +21,8 @@ from benchmarks.report import table
 from juece.evaluation.predict import predict
 from juece.evaluation.records import read_records
 from juece_server.engines.interface import EngineOptions, Plan, Segment, load_engine
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 
 TEXTS = 8
 

@@ -23,9 +23,10 @@ from benchmarks.workloads import Workload
 from juece import InvalidArgumentError, JueceError
 from juece.requests import NO, YES
 from juece_server.engines.interface import EngineOptions
-from juece_server.model.checkpoint import Checkpoint, open_checkpoint
+from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.workers.resources import core_count
 
 PEERS = ("transformers", "llama", "openvino")

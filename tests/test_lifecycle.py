@@ -16,6 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from juece import Choice, Noul, UnavailableError
 from juece_server import LoadError, Pipeline
 from juece_server.model import hub
+from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.workers import memory
 from tests.servers import TINY, TINY_GGUF, free_port, run, until
 
@@ -225,7 +226,7 @@ def test_a_cached_copy_without_its_temperature_is_not_served_offline(tmp_path, w
     shutil.copytree(TINY, repository / "snapshots" / ("a" * 40), ignore=left_out)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("a" * 40)
-    script = "from juece_server.model.checkpoint import *; print(open_checkpoint(DEFAULT_MODEL).decision)"
+    script = f"from juece_server.model.opening import *; print(open_checkpoint({DEFAULT_MODEL!r}).decision)"
     command = ["env", f"HF_HOME={tmp_path}", "HF_HUB_OFFLINE=1", sys.executable, "-c", script]
     done = subprocess.run(command, capture_output=True, text=True)
     assert "temperature=1.37" in done.stdout if whole else "cannot download" in done.stderr

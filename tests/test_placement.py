@@ -9,7 +9,7 @@ import torch
 
 from juece_server import LoadError
 from juece_server.engines.torch.devices import choose_device
-from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.opening import open_checkpoint
 from juece_server.workers import memory, resources
 from juece_server.workers.placement import Opened, Settings, in_processes
 from tests.servers import TINY

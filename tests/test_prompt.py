@@ -12,10 +12,10 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from juece import InvalidArgumentError
 from juece.requests import as_ask, as_state, as_types
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
 from juece_server.model.families.state_first import StateFirst
+from juece_server.model.opening import open_checkpoint
 from juece_server.tasks.windows import windows
 from tests.cases import cases
 from tests.servers import TINY

@@ -18,8 +18,8 @@ from transformers import AutoModelForCausalLM
 from juece import Choice, JueceError, Noul, Score
 from juece.requests import as_ask
 from juece_server import Pipeline
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.tasks.windows import windows
 from tests.servers import TINY
 

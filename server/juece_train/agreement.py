@@ -12,9 +12,9 @@ from juece.errors import InternalError, InvalidArgumentError
 from juece.evaluation.records import Record, stratified_sample
 from juece.requests import Ask
 from juece_server.engines.interface import Engine, EngineOptions, Floats, Plan, Segment, load_engine
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Read, SpanLayout, T, Task
 from juece_server.model.span_head import SpanHead
 from juece_server.model.wording import numbered

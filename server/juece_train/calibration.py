@@ -21,8 +21,9 @@ from juece.evaluation.records import Record, stratified_sample
 from juece.evaluation.runs import Decision
 from juece.files import replacing, require_new, write
 from juece_server import Pipeline
-from juece_server.model.checkpoint import Checkpoint, open_checkpoint, read_json
+from juece_server.model.checkpoint import Checkpoint, read_json
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from juece_train.base import base_of
 from juece_train.corpus import Part
 from juece_train.run import Run

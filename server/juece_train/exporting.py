@@ -17,9 +17,10 @@ from juece.errors import InvalidArgumentError
 from juece.files import replacing, require_new
 from juece_server.engines.torch.adapter import Adapter, plain_name
 from juece_server.engines.torch.shape import Shape
-from juece_server.model.checkpoint import HEAD_FILE, NEEDS_SETTINGS, Checkpoint, open_checkpoint, read_json
+from juece_server.model.checkpoint import HEAD_FILE, NEEDS_SETTINGS, Checkpoint, read_json
 from juece_server.model.errors import LoadError
 from juece_server.model.families import check_trainable, family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.span_head import load_head
 from juece_train.agreement import check_agreement
 from juece_train.base import base_of, is_nli, licence_of, supported_shape

@@ -19,9 +19,10 @@ from juece.evaluation.records import Record
 from juece.files import replacing
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.memory import memory_errors
-from juece_server.model.checkpoint import Checkpoint, open_checkpoint
+from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.families import check_trainable
 from juece_server.model.letters import LetterFamily
+from juece_server.model.opening import open_checkpoint
 from juece_train.adapted import Adapted, Readout
 from juece_train.base import is_nli
 from juece_train.calibration import MIN_DECISIONS

@@ -19,7 +19,7 @@ from juece_server.engines.torch.cuda.layout import CHUNK, Chunk, Layout, Visit
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.shape import read_shape
 from juece_server.engines.torch.store import Store
-from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.opening import open_checkpoint
 from tests.engines.test_cuda_compile import SHAPES
 from tests.engines.test_cuda_stand_in import card
 from tests.engines.test_torch import LETTERS, ask, prompt, start_portable

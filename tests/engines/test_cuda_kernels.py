@@ -17,8 +17,8 @@ from juece_server.engines.torch.check import TOLERANCE, difference
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.shape import read_shape
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.opening import open_checkpoint
 from tests.engines.test_cuda_stand_in import INTERPRETED, stand_in
 from tests.engines.test_torch import HYBRID, LETTERS, PACKED, prompt, random_model
 

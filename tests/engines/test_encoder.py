@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from juece_server.engines.interface import EngineOptions, Plan, Segment, load_engine
 from juece_server.engines.torch.encoder import EncoderEngine
-from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Encoder, Whole
 from tests.families import tiny
 

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from juece_server.engines.interface import EngineOptions, Plan, Segment, load_engine
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.config import DecisionConfig
 from juece_server.model.errors import LoadError
+from juece_server.model.opening import open_checkpoint
 
 llama_cpp = pytest.importorskip("llama_cpp")
 

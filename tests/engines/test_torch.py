@@ -17,7 +17,7 @@ from juece_server.engines.torch import cpu, load
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.shape import read_shape
-from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.opening import open_checkpoint
 
 GOLDEN = Path(__file__).parent.parent / "golden"
 LETTERS = list(range(32, 58))

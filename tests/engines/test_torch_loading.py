@@ -13,8 +13,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from juece_server.engines.interface import EngineOptions
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.opening import open_checkpoint
 from juece_server.workers.memory import worker_memory
 from juece_train.network import Network
 from tests.engines.test_torch import (
@@ -242,7 +242,7 @@ def test_a_cpu_without_bfloat16_defaults_to_float32_and_needs_no_transformers():
         "import sys, pathlib\n"
         "from juece_server.engines import precision\n"
         "from juece_server.engines.interface import EngineOptions, load_engine\n"
-        "from juece_server.model.checkpoint import open_checkpoint\n"
+        "from juece_server.model.opening import open_checkpoint\n"
         "precision.PROCESSOR = pathlib.Path('/dev/null')\n"
         "engine = load_engine(open_checkpoint(sys.argv[1]), range(26), EngineOptions(device='cpu'))\n"
         "print(engine.precision, 'transformers' in sys.modules)"

@@ -11,8 +11,8 @@ import transformers
 
 from juece import Choice, Noul, Score
 from juece_server import Pipeline
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.families import chat, family_of
+from juece_server.model.opening import open_checkpoint
 from tests.servers import TINY_GGUF
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -12,7 +12,7 @@ from sentence_transformers.sentence_transformer import modules
 from juece import Choice, FailedPreconditionError, InvalidArgumentError, Noul, Score
 from juece_server import LoadError, Pipeline
 from juece_server.model import encoders
-from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.opening import open_checkpoint
 from tests.families import tiny
 from tests.servers import Server
 

@@ -14,9 +14,9 @@ from juece import Choice, FailedPreconditionError, InvalidArgumentError, Noul, S
 from juece.v1 import decision_pb2 as pb
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
 from juece_server import LoadError, Pipeline
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.encoders import windows
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from tests.families import tiny
 from tests.http.calling import connect
 from tests.servers import Server, run

@@ -11,8 +11,8 @@ from juece import FailedPreconditionError
 from juece.evaluation.records import Record
 from juece.requests import as_ask
 from juece_server import LoadError, Pipeline
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.families import check_trainable, family_of
+from juece_server.model.opening import open_checkpoint
 from juece_train.calibration import calibrate_model
 from juece_train.exporting import export_model
 from tests.families import published, tiny

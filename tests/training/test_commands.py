@@ -22,9 +22,9 @@ from juece.task_file import load_task
 from juece_server import Pipeline
 from juece_server.engines.torch import cpu
 from juece_server.engines.torch.adapter import Adapter
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.span_head import load_head
 from juece_train import exporting
 from juece_train.corpus import Part

@@ -14,11 +14,11 @@ from juece.evaluation.gold import Span
 from juece.evaluation.records import Record
 from juece.requests import as_ask
 from juece_server import LoadError, Pipeline
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.config import DecisionConfig, ExtractionConfig, HeadConfig
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import reread
 from juece_server.model.families.reread import Reread, TypesApart
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.span_head import decode
 from juece_train.encoder.examples import EncoderBundler
 from juece_train.encoder.network import EncoderNetwork

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from juece import Noul
 from juece_server import LoadError, Pipeline
 from juece_server.engines.torch.shape import read_shape
-from juece_server.model.checkpoint import open_checkpoint
+from juece_server.model.opening import open_checkpoint
 from juece_train.gguf_file import write_gguf
 from tests.families import tiny
 from tests.servers import TINY

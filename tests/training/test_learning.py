@@ -19,10 +19,10 @@ from juece.evaluation.records import Record
 from juece.requests import Ask
 from juece_server import Pipeline
 from juece_server.engines.torch import cpu
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.config import QUESTION_FIRST, STATE_FIRST
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.span_head import SpanHead as ServedHead
 from juece_train.corpus import Corpus, Part, write_corpus
 from juece_train.examples import Bundler, Decision

@@ -1,21 +1,17 @@
-"""Find a model's files and read its settings. Nothing here loads weights."""
+"""A model's files and settings, as `opening` finds them. Nothing here loads weights."""
 
-import fnmatch
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pydantic
 import xxhash
-from safetensors import SafetensorError, safe_open
 
-from juece_server.model.config import Characters, DecisionConfig, validating
+from juece_server.model.config import DecisionConfig, validating
 from juece_server.model.errors import LoadError
-from juece_server.model.head_file import POINTER_FILE, read_head_file
-from juece_server.model.hub import Source, fetch, is_hub_id
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 
@@ -24,10 +20,18 @@ STARTER = Path(__file__).parent.parent / "starter"
 HEAD_FILE, SETTINGS = "span_head.safetensors", "decision_config.json"
 NEEDS_SETTINGS = "needs_decision_config"  # in the config.json of an export
 CHARACTER_ROWS = "characters"  # an adapter's tensor of rows to append to the embedding
-AGENT_SETTINGS, DECIDER_SETTINGS = "rl_agent_config.json", "decider_config.json"
-UNMERGED_POINTER = "pointer_head.pt"  # beside the adapter of a Chinese Decision training run
-# Beside AGENT_SETTINGS, these lie in folders of their own.
-_NESTED_CONFIG, _NESTED_TOKENIZER = "encoder/config.json", "tokenizer"
+ADAPTER_FILES = "adapter_config.json", "adapter_model.safetensors"
+
+
+class FolderLayout(NamedTuple):
+    """Where a family's folder departs from the usual."""
+
+    signs: tuple[str, ...] = ()  # what follows holds for a folder with one of these, and none may vanish
+    config: str = "config.json"
+    tokenizer: str = ""  # its folder
+    pointer: str | None = None  # a head in a file of its own, which is fetched before the weights
+    base: Callable[[Path], tuple[str, str | None]] | None = None  # an adapter's, with its revision
+    gguf: str | None = None  # the pattern of the one to take among several; it needs no config beside it
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Checkpoint:
     config: dict[str, Any]  # config.json; of a multimodal model, the part for text
     decision: DecisionConfig
     present: frozenset[str] = frozenset()  # the files that it has of those that a model may lack
+    layout: FolderLayout = FolderLayout()  # noqa: RUF009
 
     @property
     def is_gguf(self) -> bool:
@@ -47,15 +52,16 @@ class Checkpoint:
 
     @property
     def config_file(self) -> Path:
-        return _config_file(self.folder)
+        return self.folder / self.layout.config
 
     @property
     def tokenizer_folder(self) -> Path:
-        return self.folder / _NESTED_TOKENIZER if (self.folder / AGENT_SETTINGS).exists() else self.folder
+        return self.folder / self.layout.tokenizer
 
     @property
     def pointer_file(self) -> Path | None:
-        return (self.adapter or self.folder) / POINTER_FILE if POINTER_FILE in self.present else None
+        name = self.layout.pointer
+        return (self.adapter or self.folder) / name if name and name in self.present else None
 
     @property
     def architectures(self) -> list[str]:
@@ -70,7 +76,7 @@ class Checkpoint:
     @property
     def files(self) -> list[Path]:
         """Every file that an engine or a head reads."""
-        adapter = [self.adapter / name for name in _ADAPTER_FILES] if self.adapter else []
+        adapter = [self.adapter / name for name in ADAPTER_FILES] if self.adapter else []
         files = [self.config_file if self.config else None, *self.weights, *adapter]
         return list(dict.fromkeys(filter(None, [*files, self.head, self.pointer_file])))
 
@@ -120,114 +126,6 @@ class Checkpoint:
         return digest.hexdigest()
 
 
-_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
-_DESCRIPTIONS = frozenset(
-    [
-        SETTINGS,
-        HEAD_FILE,
-        AGENT_SETTINGS,
-        DECIDER_SETTINGS,
-        POINTER_FILE,
-        UNMERGED_POINTER,
-        "tokenizer_config.json",
-        "modules.json",
-        "sentence_bert_config.json",
-        "config_sentence_transformers.json",
-    ]
-)
-
-
-def open_checkpoint(
-    model: str | Path,
-    adapter: str | Path | None = None,
-    revision: str | None = None,
-    check: Callable[[Checkpoint], object] = lambda _: None,
-) -> Checkpoint:
-    """Open a hub id, a folder, a `.gguf` file or `starter`. A folder with only an adapter names its base.
-
-    Before weights are downloaded, `check` sees the checkpoint without them, and may refuse it.
-    """
-    source, gguf, name = _find(
-        str(STARTER if model == STARTER.name and not Path(model).exists() else model), revision
-    )
-    lora = fetch(str(adapter)) if adapter else None
-    name += f"+{Path(adapter).name}" if adapter else ""
-    (lora or source).complete([POINTER_FILE])
-    if not lora and _ADAPTER_FILES[0] in source.names and "config.json" not in source.names:
-        lora, source = source, _base(source)
-    if AGENT_SETTINGS in source.names:
-        source.complete([_NESTED_CONFIG, *fnmatch.filter(source.names, f"{_NESTED_TOKENIZER}/*.json")])
-
-    # An adapter changes the logits and hidden states, so the base model's temperature and head do not apply.
-    own, config_file = lora or source, _config_file(source.folder)
-    config = (read_optional if DECIDER_SETTINGS in source.names else read_json)(config_file)
-    weights = [gguf] if gguf else _weights(source)
-    decision = read_settings(own.folder / SETTINGS, DecisionConfig)
-    checkpoint = Checkpoint(
-        name=decision.model_name or name,
-        folder=source.folder,
-        weights=tuple(source.folder / one for one in weights),
-        adapter=lora and lora.folder,
-        head=None,
-        config=config.get("text_config", config),
-        decision=decision,
-        present=_DESCRIPTIONS & own.names,
-    ).cut(decision.layers)
-    if not checkpoint.is_gguf:
-        require(config_file)
-    if lora and checkpoint.is_gguf:
-        raise LoadError("an adapter needs a safetensors base model, not a GGUF file")
-    if source.missing(weights):
-        check(checkpoint)
-        source.complete(weights)
-    own.complete([HEAD_FILE, *(_ADAPTER_FILES if lora else ())])
-    if lora:
-        require(lora.folder / _ADAPTER_FILES[0])
-        _tensor_names(lora.folder / _ADAPTER_FILES[1])
-    if decision.characters:
-        _check_characters(decision.characters, checkpoint.config, checkpoint.adapter)
-    head = _head(checkpoint, own.folder)
-    if SETTINGS not in own.names and (
-        head or "progress.json" in own.names or (config.get(NEEDS_SETTINGS) and not lora)
-    ):
-        raise LoadError(f"{own.folder / SETTINGS} is missing, and this model would answer wrongly without it")
-    if decision.extraction and not head and not checkpoint.is_gguf:  # a GGUF without its head still decides
-        raise LoadError(f"{own.folder}: {SETTINGS} describes a span head, but no file holds one")
-    return replace(checkpoint, head=head if decision.extraction else None)
-
-
-def _find(model: str, revision: str | None) -> tuple[Source, str | None, str]:
-    """The model's folder, its GGUF file if one is named, and a name for it."""
-    path = Path(model).expanduser()
-    if path.suffix != ".gguf" or path.is_dir():
-        source = fetch(model, revision)
-        return source, None, source.folder.name if path.is_dir() else model
-    parent = model.rpartition("/")[0]
-    on_hub = is_hub_id(parent) and not path.parent.parent.exists()
-    source = fetch(parent, revision) if on_hub else fetch(str(require(path).parent))
-    if path.name not in source.names:
-        raise LoadError(f"{parent} has no file {path.name}")
-    return source, path.name, path.stem
-
-
-def _base(lora: Source) -> Source:
-    if POINTER_FILE in lora.names:
-        head = read_head_file(lora.folder / POINTER_FILE)
-        name, revision = head.base, head.base_revision
-    else:
-        settings = read_json(lora.folder / _ADAPTER_FILES[0])
-        name, revision = settings.get("base_model_name_or_path", ""), settings.get("revision")
-    if not name:
-        raise LoadError(
-            f"{lora.folder} names no base model: give the base model, and this folder as `adapter`"
-        )
-    return fetch(name, revision)
-
-
-def _config_file(folder: Path) -> Path:
-    return folder / (_NESTED_CONFIG if (folder / AGENT_SETTINGS).exists() else "config.json")
-
-
 def require(path: Path) -> Path:
     if not path.is_file():
         raise LoadError(f"{path} is missing")
@@ -254,50 +152,3 @@ def read_settings(path: Path, kind: type[M], notes: Sequence[str] = ()) -> M:
         return kind.model_validate(
             {key: value for key, value in read_optional(path).items() if key not in notes}
         )
-
-
-def _check_characters(characters: Characters, config: dict[str, Any], adapter: Path | None) -> None:
-    rows = config.get("vocab_size", 0)
-    if adapter:
-        with safe_open(adapter / _ADAPTER_FILES[1], "numpy") as file:
-            if CHARACTER_ROWS in file.offset_keys():
-                rows += file.get_slice(CHARACTER_ROWS).get_shape()[0]
-    if characters.end != rows:
-        raise LoadError(
-            f"the characters in decision_config.json call for {characters.end:,} tokens, not {rows:,}"
-        )
-
-
-def _weights(source: Source) -> list[str]:
-    folder, index = source.folder, "model.safetensors.index.json"
-    if "model.safetensors" in source.names:
-        return ["model.safetensors"]
-    if index in source.names and (shards := read_json(folder / index).get("weight_map")):
-        return sorted(set(shards.values()))
-    ggufs, where = sorted(fnmatch.filter(source.names, "*.gguf")), source.repository or folder
-    if DECIDER_SETTINGS in source.names:  # one model at several precisions
-        ggufs = fnmatch.filter(ggufs, "*Q8_0.gguf") or ggufs
-    if len(ggufs) > 1:
-        raise LoadError(f"{where} holds several models: {', '.join(ggufs)}. Name one, as {where}/{ggufs[0]}")
-    if not ggufs:
-        raise LoadError(
-            f"{where} has no model.safetensors and no .gguf file (pickled weights are not loaded)"
-        )
-    return ggufs
-
-
-def _tensor_names(path: Path) -> list[str]:
-    try:
-        with safe_open(require(path), "numpy") as file:
-            return list(file.keys())
-    except SafetensorError as error:
-        raise LoadError(f"{path} is damaged: {error}") from error
-
-
-def _head(checkpoint: Checkpoint, own: Path) -> Path | None:
-    """The file with a span head. On the way, this finds any damaged weights."""
-    weights = () if checkpoint.is_gguf else checkpoint.weights
-    holders = [path for path in weights if "span_head.none_key" in _tensor_names(path)]
-    if (own / HEAD_FILE).exists():
-        return own / HEAD_FILE
-    return holders[0] if holders and not checkpoint.adapter else None

@@ -29,7 +29,10 @@ class EncoderFamily(Family):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint, PairTokenizer(checkpoint.tokenizer_folder))
         self.max_length = self.config.max_length  # of a state, in all its windows
-        config, settings = checkpoint.config, read_optional(checkpoint.folder / "tokenizer_config.json")
+        config, settings = (
+            checkpoint.config,
+            read_optional(checkpoint.tokenizer_folder / "tokenizer_config.json"),
+        )
         positions = config.get("max_position_embeddings", 512) - 2 * (
             config.get("model_type") in _AFTER_PADDING
         )

@@ -10,7 +10,7 @@ from juece.errors import FailedPreconditionError, InternalError
 from juece.questions import QUESTION_TYPES, QuestionType
 from juece.requests import Ask, Described
 from juece.values import JsonText, quote
-from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.checkpoint import Checkpoint, FolderLayout
 from juece_server.model.limits import check_total, too_long
 from juece_server.model.reads import Network, Read, Task, Tokens
 from juece_server.model.tokenizer import LONG_TEXT, Tokenizer
@@ -75,6 +75,7 @@ class Family(ABC):
     """One way to put questions to a network. An instance serves one checkpoint, and reads no weights."""
 
     version: ClassVar[str]  # the `prompt_version` that names it in decision_config.json
+    layout: ClassVar[FolderLayout] = FolderLayout()
     question_types: ClassVar[tuple[QuestionType, ...]] = QUESTION_TYPES
     trainable: ClassVar[bool] = True  # whether `juece train` and `export` may take its checkpoints
     network: Network

@@ -11,7 +11,6 @@ from pydantic import BaseModel
 from juece_server.model.config import Temperature, validating
 from juece_server.model.errors import LoadError
 
-POINTER_FILE = "head.pt"
 NOT_PLAIN = "is damaged, or holds more than tensors and plain values"
 
 

@@ -14,11 +14,12 @@ from juece.results import Info, Result, Usage
 from juece_server import metrics
 from juece_server.engines.interface import check_loadable
 from juece_server.engines.runner import Setup
-from juece_server.model.checkpoint import Checkpoint, open_checkpoint
+from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import loading
 from juece_server.model.families import family_of
 from juece_server.model.family import Family
 from juece_server.model.limits import check_total
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Read, Task, distinct_tokens
 from juece_server.scheduling.job import Job
 from juece_server.service.admission import INLINE_CHARACTERS, Ticket

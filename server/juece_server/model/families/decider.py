@@ -14,7 +14,7 @@ from pydantic import BaseModel, FiniteFloat, model_validator
 from juece.questions import QuestionType
 from juece.requests import Ask, Described
 from juece.values import JsonText
-from juece_server.model.checkpoint import DECIDER_SETTINGS, Checkpoint, read_settings, require
+from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_settings, require
 from juece_server.model.config import Temperature
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, Family, place
@@ -24,6 +24,7 @@ from juece_server.model.template import chat_frame
 from juece_server.model.tokenizer import PieceTokenizer
 from juece_server.model.wording import noul_criteria
 
+DECIDER_SETTINGS = "decider_config.json"
 LABELS = 255
 FEW = 10  # up to so many options are encoded as one text; more are encoded one by one
 INDEXED = 8  # an array of this length shows each item's index
@@ -70,6 +71,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
 class Decider(Family):
     version = "decider-v1"
+    layout = FolderLayout((DECIDER_SETTINGS,), gguf="*Q8_0.gguf")
     trainable = False
 
     def __init__(self, checkpoint: Checkpoint) -> None:

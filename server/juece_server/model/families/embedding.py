@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from safetensors.numpy import load_file
 
 from juece.requests import Ask, Described
-from juece_server.model.checkpoint import Checkpoint, read_json, read_optional, require
+from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_json, read_optional, require
 from juece_server.model.encoders import EncoderFamily, Floats, Vectors, unit_length, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, place
@@ -39,6 +39,7 @@ class _Module(NamedTuple):
 
 class Embedding(EncoderFamily):
     version = "embedding-v1"
+    layout = FolderLayout(("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"))
     question_types = ("choice", "score")  # on nouls such models are near chance
     network = Encoder(classifies=False)
 

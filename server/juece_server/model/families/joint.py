@@ -5,7 +5,7 @@ from itertools import islice, product
 from string import ascii_uppercase
 
 from juece.requests import MAX_OPTIONS, Ask, Described
-from juece_server.model.checkpoint import SETTINGS, UNMERGED_POINTER, Checkpoint, read_optional
+from juece_server.model.checkpoint import SETTINGS, Checkpoint, FolderLayout, read_optional
 from juece_server.model.config import POINTER
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, Family, place
@@ -15,6 +15,7 @@ from juece_server.model.reads import Marks, Pointer, Read, Task, Tokens, Whole
 from juece_server.model.template import chat_frame
 from juece_server.model.tokenizer import PieceTokenizer
 
+UNMERGED_POINTER = "pointer_head.pt"  # beside the adapter of a training run
 _CODES = [
     "".join(code) for size in (1, 2, 3) for code in islice(product(ascii_uppercase, repeat=size), MAX_OPTIONS)
 ]
@@ -22,6 +23,7 @@ _CODES = [
 
 class Joint(Family):
     version = POINTER
+    layout = FolderLayout((UNMERGED_POINTER,))
     trainable = False
     max_options = MAX_OPTIONS
 

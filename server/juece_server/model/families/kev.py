@@ -2,27 +2,35 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from juece.errors import InvalidArgumentError
 from juece.requests import Ask, Described
 from juece.values import JsonText
-from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.checkpoint import Checkpoint, FolderLayout
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, Family, place
-from juece_server.model.head_file import POINTER_FILE, read_head_file
+from juece_server.model.head_file import read_head_file
 from juece_server.model.letters import checked
 from juece_server.model.reads import Marks, Pointer, Read, Task, Tokens
 from juece_server.model.tokenizer import PieceTokenizer
 from juece_server.model.wording import is_absent, noul_criteria
 
+POINTER_FILE = "head.pt"
 MAX_DEPTH = 32  # each level indents all that it holds
 _CONTROLS = "<|fim_prefix|>", "<|fim_middle|>", "<|box_start|>", "<|box_end|>", "<|fim_suffix|>"
 _LIKE_A_CONTROL = re.compile(r"<\|(\w+)\|>", re.ASCII)
 
 
+def _base(adapter: Path) -> tuple[str, str | None]:
+    head = read_head_file(adapter / POINTER_FILE)
+    return head.base, head.base_revision
+
+
 class Kev(Family):
     version = "kev-v1"
+    layout = FolderLayout((POINTER_FILE,), pointer=POINTER_FILE, base=_base)
     trainable = False
     network = Pointer(both_ways=False)
     max_options = 255

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveInt
 
 from juece.requests import KEEP, Ask, Described
-from juece_server.model.checkpoint import AGENT_SETTINGS, Checkpoint, read_optional, read_settings, require
+from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_optional, read_settings, require
 from juece_server.model.encoders import EncoderFamily, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, place
@@ -16,6 +16,7 @@ from juece_server.model.limits import too_long
 from juece_server.model.reads import Encoder, Read, Task, Tokens, Whole
 from juece_server.model.wording import noul_criteria
 
+AGENT_SETTINGS = "rl_agent_config.json"
 TYPES = ("choice", "score", "noul")  # in the order of the head's embedding, and of the temperatures
 COLDEST, HOTTEST = 0.5, 5.0
 SMALLEST_WINDOW = 32
@@ -39,6 +40,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
 class Laya(EncoderFamily):
     version = "laya-v1"
+    layout = FolderLayout((AGENT_SETTINGS,), "encoder/config.json", "tokenizer")
     trainable = False
 
     def __init__(self, checkpoint: Checkpoint) -> None:

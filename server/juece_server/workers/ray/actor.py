@@ -16,8 +16,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from juece_server.engines.interface import EngineOptions
 from juece_server.engines.runner import Description, Order, Reply, Runner, Setup
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError, loading
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Network
 from juece_server.workers import memory, resources
 from juece_server.workers.worker import WorkerLostError

@@ -16,7 +16,7 @@ from juece.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
-from juece.questions import Choice, Item, Noul, Question, Schema, Score, Types
+from juece.questions import Choice, Item, Noul, Question, Schema, Score, Tags, Types
 from juece.results import (
     Answer,
     DecideResult,
@@ -65,6 +65,7 @@ __all__ = [
     "Score",
     "SlotSpan",
     "StreamItem",
+    "Tags",
     "Tls",
     "TournamentResult",
     "Types",

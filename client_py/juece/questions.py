@@ -6,8 +6,9 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 from juece.values import Json
 
-QuestionType: TypeAlias = Literal["noul", "choice", "score"]
-QUESTION_TYPES: tuple[QuestionType, ...] = ("noul", "choice", "score")
+QuestionType: TypeAlias = Literal["noul", "choice", "score", "tags"]
+QUESTION_TYPES: tuple[QuestionType, ...] = ("noul", "choice", "score", "tags")
+NO_TAGS = "none"  # in a cell, where a blank would mean that nobody has answered
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +38,20 @@ class Score:
     criteria: Sequence[Json] | Mapping[int, Json] | Mapping[float, Json] | Mapping[str, Json]
 
 
+@dataclass(frozen=True, slots=True)
+class Tags:
+    """Pick any number of options, or none. `criteria` maps each tag to its description.
+
+    A tag is given from its probability in `thresholds`, or else from the model's own, which is usually 0.5.
+    """
+
+    instructions: Json
+    criteria: Mapping[str, Json]
+    thresholds: Mapping[str, float] | None = None
+
+
 # A mapping has the System One form: {"type": "choice", "instructions": ..., "criteria": ...}.
-Question: TypeAlias = Noul | Choice | Score | Mapping[str, Any]
+Question: TypeAlias = Noul | Choice | Score | Tags | Mapping[str, Any]
 
 # Each type's name and description, or names alone.
 Types: TypeAlias = Mapping[str, str | None] | Sequence[str]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from juece.errors import InvalidArgumentError
-from juece.questions import Choice, Noul, Question, QuestionType, Schema, Score, Types
+from juece.questions import NO_TAGS, Choice, Noul, Question, QuestionType, Schema, Score, Tags, Types
 from juece.values import Json, few, mapping, quote, sequence, show, text, wrong_type
 
 MAX_MESSAGE_BYTES = 4 << 20
@@ -33,6 +33,18 @@ class Ask(NamedTuple):
     type: QuestionType
     instructions: str
     options: Described  # a score's keys are its levels' values
+    thresholds: tuple[tuple[str, float], ...] = ()  # of the tags that the caller gave one
+
+    @property
+    def stored(self) -> tuple[Any, ...]:
+        """The fields as files hold them, and as digests of them were made before there were thresholds."""
+        return self if self.thresholds else self[:-1]
+
+    @property
+    def question(self) -> dict[str, Any]:
+        """As a caller would write it."""
+        written = {"type": self.type, "instructions": self.instructions, "criteria": self.criteria}
+        return written | ({"thresholds": dict(self.thresholds)} if self.thresholds else {})
 
     @property
     def has_values(self) -> bool:
@@ -137,13 +149,16 @@ def as_ask(name: str, question: Question) -> Ask:
     if isinstance(question, Noul | Choice | Score):
         kind = "noul" if isinstance(question, Noul) else "choice" if isinstance(question, Choice) else "score"
         question = {"type": kind, "instructions": question.instructions, "criteria": question.criteria}
-    fields = mapping(question, where, ("type", "instructions", "criteria"))
+    elif isinstance(question, Tags):
+        question = {"type": "tags", **{key: getattr(question, key) for key in Tags.__slots__}}
+    more = ("thresholds",) if mapping(question, where).get("type") == "tags" else ()
+    fields = mapping(question, where, ("type", "instructions", "criteria", *more))
     criteria, field = fields.get("criteria"), f"{where}: criteria"
     options: Mapping[str, Json]
     match fields.get("type"):
         case "noul":
             options = {"false": NO, "true": YES} | ({} if criteria is None else _yes_and_no(criteria, field))
-        case "choice":
+        case "choice" | "tags":
             options = few(mapping(criteria, field), field, MAX_OPTIONS)
         case "score" if isinstance(criteria, Mapping):
             options = _valued_levels(few(criteria, field, MAX_LEVELS), field)
@@ -151,11 +166,34 @@ def as_ask(name: str, question: Question) -> Ask:
             levels = few(sequence(criteria, field), field, MAX_LEVELS)
             options = {str(level): value for level, value in enumerate(levels)}
         case other:
-            raise InvalidArgumentError(f"{where}: type must be noul, choice or score, not {quote(other)}")
+            raise InvalidArgumentError(
+                f"{where}: type must be noul, choice, score or tags, not {quote(other)}"
+            )
     described = tuple((text(key, f"{field}: a key"), show(value, field)) for key, value in options.items())
-    return Ask(
-        name, fields["type"], as_instructions(fields.get("instructions"), f"{where}: instructions"), described
-    )
+    instructions = as_instructions(fields.get("instructions"), f"{where}: instructions")
+    if fields["type"] == "tags":
+        given = {} if fields.get("thresholds") is None else fields["thresholds"]
+        return tags_ask(name, instructions, described, mapping(given, f"{where}: thresholds"))
+    return Ask(name, fields["type"], instructions, described)
+
+
+def tags_ask(name: str, instructions: str, options: Described, thresholds: Mapping[str, Any]) -> Ask:
+    where, keys = f"question {quote(name)}", dict(options)
+    for key in keys:
+        if "," in key or key.strip().casefold() in ("", NO_TAGS):
+            raise InvalidArgumentError(
+                f"{where}: a tag cannot be {quote(key)}, since a cell lists tags with commas, and says "
+                f"{NO_TAGS} if there are none"
+            )
+    for key, value in thresholds.items():
+        if key not in keys:
+            raise InvalidArgumentError(f"{where}: thresholds has {quote(key)}, which is none of its tags")
+        if not (isinstance(value, Real) and 0 < value < 1):  # type: ignore[operator]
+            raise InvalidArgumentError(
+                f"{where}: the threshold of {quote(key)} must be above 0 and below 1, not {quote(value)}"
+            )
+    listed = tuple((key, float(thresholds[key])) for key in keys if key in thresholds)
+    return Ask(name, "tags", instructions, options, listed)
 
 
 def level_key(value: object) -> str | None:

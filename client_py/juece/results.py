@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from juece.errors import JueceError
-from juece.questions import QUESTION_TYPES, QuestionType
+from juece.questions import NO_TAGS, QUESTION_TYPES, QuestionType
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,15 +16,23 @@ class Answer:
     legend: dict[str, str] = field(default_factory=dict)  # of a score: each level's description
     tournament: bool = False  # the options did not fit one prompt, and were played in rounds
     windows: int = 0  # if the state was too long to read at once: in how many overlapping parts it was read
+    thresholds: dict[str, float] = field(default_factory=dict)  # of tags: each is given from this probability
 
     @property
     def best(self) -> str:
-        """The likeliest key, for any type of question; the earliest on a tie."""
+        """The likeliest key, the earliest on a tie. For tags, a cell's text: "anger, disgust" or "none"."""
+        if self.type == "tags":
+            return ", ".join(self.tags) or NO_TAGS
         return max(self.probabilities, key=self.probabilities.__getitem__)
 
     @property
     def confidence(self) -> float:
-        """0 if all options are as likely, and 1 if one is certain. This is sharpness, not accuracy."""
+        """0 if all options are as likely, and 1 if one is certain. This is sharpness, not accuracy.
+
+        For tags it is that of the least sure.
+        """
+        if self.type == "tags":
+            return min(self.confidences.values())
         count, highest = len(self.probabilities), max(self.probabilities.values())
         return min(max((count * highest - 1) / (count - 1), 0.0), 1.0) if count > 1 else 1.0
 
@@ -46,12 +54,26 @@ class Answer:
         self._expect("score")
         return sum(float(level) * probability for level, probability in self.probabilities.items())
 
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """Those whose probability reaches their threshold, in the order of the options."""
+        self._expect("tags")
+        return tuple(
+            key for key, found in self.probabilities.items() if found >= self.thresholds.get(key, 0.5)
+        )
+
+    @property
+    def confidences(self) -> dict[str, float]:
+        """Of giving or not giving each tag: 0 at its threshold, and 1 at a probability of 0 or 1."""
+        self._expect("tags")
+        cuts = ((key, found, self.thresholds.get(key, 0.5)) for key, found in self.probabilities.items())
+        return {key: max((found - cut) / (1 - cut), 1 - found / cut) for key, found, cut in cuts}
+
     def to_json(self) -> dict[str, Any]:
         """The System One form."""
         shown = {"type": self.type, self.type: getattr(self, self.type), "probabilities": self.probabilities}
-        extras = {
-            name: getattr(self, name) for name in ("legend", "tournament", "windows") if getattr(self, name)
-        }
+        optional = "legend", "tournament", "windows", "thresholds"
+        extras = {name: getattr(self, name) for name in optional if getattr(self, name)}
         return {**shown, "confidence": self.confidence, **extras}
 
     def _expect(self, kind: QuestionType) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from juece.client import Client
-from juece.questions import Choice, Noul, Question, Score
+from juece.questions import Choice, Noul, Question, Score, Tags
 from juece.results import Answer, DecideResult, ExtractResult
 from juece_cli.connect import with_client
 from juece_cli.paths import FILE
@@ -21,12 +21,20 @@ BAR = 30
 @click.command()
 @click.argument("state")
 @click.option(
-    "-q", "--question", help="What to decide. With no options or levels it is a yes-or-no question."
+    "-q", "--question", help="What to decide. With no options, levels or tags it is a yes-or-no question."
 )
 @click.option(
     "-o", "--option", "options", multiple=True, metavar="KEY[=DESCRIPTION]", help="An option; repeat it."
 )
 @click.option("-l", "--level", "levels", multiple=True, help="A level of a score, lowest first; repeat it.")
+@click.option(
+    "-t",
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="KEY[=DESCRIPTION]",
+    help="One of several that may all apply.",
+)
 @click.option("--task", type=FILE, help="A JSON or YAML file of questions, as for `juece label`.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of bars.")
 @with_client
@@ -36,6 +44,7 @@ def decide(
     question: str | None,
     options: tuple[str, ...],
     levels: tuple[str, ...],
+    tags: tuple[str, ...],
     task: Path | None,
     as_json: bool,
 ) -> None:
@@ -44,8 +53,8 @@ def decide(
     \b
     juece decide "I was charged twice" -q "Who handles this?" -o billing -o sales
     """
-    if (question is None) == (task is None) or (task and (options or levels)):
-        raise click.UsageError("give either --question, with any options or levels, or --task")
+    if (question is None) == (task is None) or (task and (options or levels or tags)):
+        raise click.UsageError("give either --question, with any options, levels or tags, or --task")
     text = _read_input() if state == "-" else state
     result: DecideResult | ExtractResult
     if task:
@@ -63,7 +72,7 @@ def decide(
         else:
             result = client.extract(text, read.types or (), threshold=read.threshold)
     else:
-        result = client.decide(text, {"q": _ask(question, options, levels)})
+        result = client.decide(text, {"q": _ask(question, options, levels, tags)})
     if as_json:
         click.echo(json.dumps(result.to_json(), ensure_ascii=False))
         return
@@ -82,12 +91,16 @@ def _read_input() -> str:
         raise click.ClickException("standard input is not UTF-8 text") from None
 
 
-def _ask(question: Any, options: tuple[str, ...], levels: tuple[str, ...]) -> Question:
+def _ask(question: Any, options: tuple[str, ...], levels: tuple[str, ...], tags: tuple[str, ...]) -> Question:
     if options and levels:
         raise click.UsageError("give --option or --level, not both")
-    criteria = {key: description for key, _, description in (option.partition("=") for option in options)}
-    if len(criteria) < len(options):
+    if tags and (options or levels):
+        raise click.UsageError("give --tag without --option and --level")
+    criteria = {key: about for key, _, about in (option.partition("=") for option in options + tags)}
+    if len(criteria) < len(options + tags):
         raise click.UsageError("two options have the same key")
+    if tags:
+        return Tags(question, criteria)
     return Choice(question, criteria) if options else Score(question, levels) if levels else Noul(question)
 
 
@@ -96,10 +109,10 @@ def _draw(title: str, answer: Answer) -> None:
     remarks = f"confidence {answer.confidence:.2f}" + f", in {answer.windows} windows" * bool(answer.windows)
     click.secho(printable(f"{title}  ->  {verdict}  ({remarks})"), bold=True)
     labels = {key: printable(f"{key} {answer.legend.get(key, '')}".rstrip()) for key in answer.probabilities}
-    widest, best = max(map(_width, labels.values())), answer.best
+    widest, best = max(map(_width, labels.values())), answer.tags if answer.type == "tags" else [answer.best]
     for key, probability in answer.probabilities.items():
         bar = click.style(
-            ("█" * round(probability * BAR)).ljust(BAR, "·"), fg="green" if key == best else None
+            ("█" * round(probability * BAR)).ljust(BAR, "·"), fg="green" if key in best else None
         )
         click.echo(f"  {labels[key]}{' ' * (widest - _width(labels[key]))}  {bar} {probability:6.1%}")
 

@@ -2,7 +2,7 @@ export { status as Code } from "@grpc/grpc-js";
 export * from "./client.js";
 export type { CallOptions, ClientOptions, Tls } from "./connection.js";
 export { JueceError } from "./errors.js";
-export { choice, noul, score } from "./questions.js";
+export { choice, noul, score, tags } from "./questions.js";
 export type {
   Choice,
   Intent,
@@ -13,6 +13,7 @@ export type {
   Schema,
   Score,
   Slot,
+  Tags,
   Types,
 } from "./questions.js";
 export type {
@@ -24,6 +25,7 @@ export type {
   FillSlotsResult,
   NoulAnswer,
   ScoreAnswer,
+  TagsAnswer,
   TournamentResult,
 } from "./results.js";
 export { type Inputs, Item, type StreamItem } from "./stream.js";

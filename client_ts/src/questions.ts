@@ -26,10 +26,18 @@ export interface Score {
   criteria: Levels;
 }
 
+export interface Tags<K extends string = string> {
+  type: "tags";
+  instructions?: Json;
+  criteria: Ordered<K, Json>;
+  /** The probability from which a tag is given. One that is left out has the model's own, usually 0.5. */
+  thresholds?: Partial<Record<K, number>>;
+}
+
 /** Each level's value and description. An array describes the levels 0, 1 and so on. */
 export type Levels = readonly Json[] | Readonly<Record<number, Json>> | ReadonlyMap<number, Json>;
 
-export type Question = Noul | Choice | Score;
+export type Question = Noul | Choice | Score | Tags;
 
 /** By name. Each has a prompt of its own, so their order does not matter. */
 export type Questions = Readonly<Record<string, Question>>;
@@ -69,13 +77,23 @@ export function score(instructions: Json, criteria: Levels): Score {
   return { type: "score", instructions, criteria };
 }
 
+/** Pick any number of options, or none. */
+export function tags<const K extends string>(
+  instructions: Json,
+  criteria: Ordered<K, Json>,
+  thresholds?: Tags<NoInfer<K>>["thresholds"],
+): Tags<K> {
+  return { type: "tags", instructions, criteria, thresholds };
+}
+
 export function writeQuestions(questions: Questions): pb.Question[] {
   return Object.entries(questions).map(([name, question]) => writeQuestion(name, question));
 }
 
 export function writeQuestion(name: string, question: Question): pb.Question {
   const where = `question ${JSON.stringify(text(name, "a question's name"))}`;
-  checkFields(question, where, ["type", "instructions", "criteria"]);
+  const more = question?.type === "tags" ? ["thresholds"] : [];
+  checkFields(question, where, ["type", "instructions", "criteria", ...more]);
   return create(pb.QuestionSchema, {
     name,
     instructions: value(question.instructions, `${where}: instructions`),
@@ -104,23 +122,34 @@ export function writeIntents(schema: Schema): pb.Intent[] {
   });
 }
 
-function writeKind({ type, criteria }: Question, where: string) {
+function writeKind(question: Question, where: string) {
+  const { type, criteria } = question;
   const field = `${where}: criteria`;
   switch (type) {
     case "noul":
       return { case: type, value: writeNoul(criteria ?? {}, field) };
-    case "choice": {
-      const options = entries(criteria, field).map(([key, about]) => ({
-        key,
-        description: value(about, field),
-      }));
-      return { case: type, value: { options } };
+    case "choice":
+      return { case: type, value: { options: writeOptions(criteria, field) } };
+    case "tags": {
+      const given = entries(
+        ((question as Tags).thresholds ?? {}) as Record<string, number>,
+        `${where}: thresholds`,
+      );
+      const thresholds = given.map(([key, probability]) => {
+        if (typeof probability !== "number") throw invalid(`${where}: a threshold must be a number`);
+        return { key, probability };
+      });
+      return { case: type, value: { options: writeOptions(criteria, field), thresholds } };
     }
     case "score":
       return { case: type, value: writeLevels(criteria, field) };
     default:
-      throw invalid(`${where}: type must be noul, choice or score`);
+      throw invalid(`${where}: type must be noul, choice, score or tags`);
   }
+}
+
+function writeOptions(criteria: Ordered<string, Json>, field: string) {
+  return entries(criteria, field).map(([key, about]) => ({ key, description: value(about, field) }));
 }
 
 function writeLevels(criteria: Levels, field: string) {

@@ -1,7 +1,7 @@
 // What comes back.
 
 import type * as pb from "./gen/juece/v1/decision_pb.js";
-import type { Choice, Noul, Question, Questions } from "./questions.js";
+import type { Choice, Noul, Question, Questions, Tags } from "./questions.js";
 
 interface Answer<K extends string> {
   /** In the order of the options. */
@@ -33,8 +33,21 @@ export interface ScoreAnswer extends Answer<string> {
   legend: string[];
 }
 
+export interface TagsAnswer<K extends string = string> extends Answer<K> {
+  type: "tags";
+  /** Those whose probability reaches their threshold. */
+  tags: K[];
+  thresholds: Map<K, number>;
+}
+
 export type AnswerTo<Q extends Question> =
-  Q extends Choice<infer K> ? ChoiceAnswer<K> : Q extends Noul ? NoulAnswer : ScoreAnswer;
+  Q extends Choice<infer K>
+    ? ChoiceAnswer<K>
+    : Q extends Tags<infer K>
+      ? TagsAnswer<K>
+      : Q extends Noul
+        ? NoulAnswer
+        : ScoreAnswer;
 
 /** A span of the text. Offsets count UTF-16 units, so `text.slice(start, end)` is the span. */
 export interface Entity {
@@ -124,6 +137,10 @@ function readAnswer({ value, probabilities, confidence, legend, tournament, wind
     probabilities: readProbabilities(probabilities),
     confidence,
     ...details,
+    ...(value.case === "tags" && {
+      tags: value.value.keys,
+      thresholds: readProbabilities(value.value.thresholds),
+    }),
     ...(windows > 0 && { windows }),
   };
 }

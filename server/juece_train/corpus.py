@@ -120,7 +120,8 @@ def _split(sources: Numbers, families: Numbers, share: float, seed: int) -> NDAr
 
 
 def _dump(record: Record) -> bytes:
-    fields = record.source, record.state, list(record.gold.items()), record.text, record.types, record.spans
+    gold = [(ask.stored, label) for ask, label in record.gold.items()]
+    fields = record.source, record.state, gold, record.text, record.types, record.spans
     return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 

@@ -124,3 +124,10 @@ def test_levels_have_values_of_their_own(http):
     plain, valued = http.post("/v1/decide", json=body).json()["answers"].values()
     assert valued["legend"] == {"1": "bad", "5": "good"}
     assert valued["score"] == pytest.approx(1 + 4 * plain["score"], abs=1e-3)
+
+
+def test_tags(http):
+    question = {"type": "tags", "criteria": {"a": "", "b": None}, "thresholds": {"a": 0.999999, "b": 1e-9}}
+    found = http.post("/v1/decide", json={"state": "x", "question": question}).json()["answers"]["q"]
+    assert (found["type"], found["tags"], found["thresholds"]) == ("tags", ["b"], question["thresholds"])
+    assert list(found["probabilities"]) == ["a", "b"]

@@ -21,7 +21,7 @@ TYPES = {"人名": "人的姓名", "地点": "城市或地址"}
 EMOJI = "😀👨‍👩‍👧𠮷卜云舟在临溪市🚚等了三天，Mira 还没收到货"
 
 PRELUDE = """
-import { Client, Code, Item, JsonText, choice, noul, score } from "juece";
+import { Client, Code, Item, JsonText, choice, noul, score, tags } from "juece";
 const input = JSON.parse(process.env.INPUT);
 const questions = { q: noul("坏了吗？") };
 const named = (error) => `${error.name === "JueceError" ? Code[error.code] : error.name}: ${error.message}`;

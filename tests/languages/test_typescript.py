@@ -329,3 +329,12 @@ def test_levels_have_values_of_their_own(node, server, client):
     expected = client.decide("雨", {"q": Score("?", {-1: "差", 0.5: "中", 5: "好"})}).answers["q"].score
     assert answers == [[pytest.approx(expected, abs=6 * FLOAT32), ["-1", "0.5", "5"], list("差中好")]] * 2
     assert "must be a number" in refusal
+
+
+def test_tags_have_thresholds_of_their_own(node, server):
+    script = """
+    const asked = { q: tags("?", { a: "雨", b: null, c: "" }, { a: 1e-9, b: 0.999999, c: 1e-9 }) };
+    const { q } = (await new Client(input.target).decide("雨", asked)).answers;
+    print([q.type, q.tags, [...q.probabilities.keys()], q.thresholds.get("b")]);
+    """
+    assert node(script, target=server.target).finish() == [["tags", ["a", "c"], ["a", "b", "c"], 0.999999]]

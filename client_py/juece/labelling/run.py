@@ -89,7 +89,7 @@ class Run:
 
     def _identity(self) -> dict[str, Any]:
         job, task, routes = self._job, self._task, self._job.routes
-        asked = [task.asks, task.types, task.threshold, task.orders, task.tournament]
+        asked = [[ask.stored for ask in task.asks], task.types, task.threshold, task.orders, task.tournament]
         asked += [task.subject] * bool(task.subject)
         options = asdict(job.layout) | {"prefix": job.prefix, "verbatim": job.verbatim}
         return {

@@ -82,7 +82,10 @@ class Thresholds:
             "model": self.model,
             "fingerprint": self.fingerprint,
             "orders": self.orders,
-            "questions": [ask._asdict() | asdict(c) for ask, c in self.certificates.items()],
+            "questions": [
+                dict(zip(Ask._fields, ask.stored, strict=False)) | asdict(c)
+                for ask, c in self.certificates.items()
+            ],
         }
         return json.dumps(document, ensure_ascii=False, indent=1) + "\n"
 

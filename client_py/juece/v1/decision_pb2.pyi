@@ -14,18 +14,20 @@ class Value(_message.Message):
     def __init__(self, text: _Optional[str] = ..., json: _Optional[str] = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("name", "instructions", "noul", "choice", "score")
+    __slots__ = ("name", "instructions", "noul", "choice", "score", "tags")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     NOUL_FIELD_NUMBER: _ClassVar[int]
     CHOICE_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     name: str
     instructions: Value
     noul: Noul
     choice: Choice
     score: Score
-    def __init__(self, name: _Optional[str] = ..., instructions: _Optional[_Union[Value, _Mapping]] = ..., noul: _Optional[_Union[Noul, _Mapping]] = ..., choice: _Optional[_Union[Choice, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ...) -> None: ...
+    tags: Tags
+    def __init__(self, name: _Optional[str] = ..., instructions: _Optional[_Union[Value, _Mapping]] = ..., noul: _Optional[_Union[Noul, _Mapping]] = ..., choice: _Optional[_Union[Choice, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., tags: _Optional[_Union[Tags, _Mapping]] = ...) -> None: ...
 
 class Noul(_message.Message):
     __slots__ = ("false_description", "true_description")
@@ -40,6 +42,14 @@ class Choice(_message.Message):
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     options: _containers.RepeatedCompositeFieldContainer[Option]
     def __init__(self, options: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
+
+class Tags(_message.Message):
+    __slots__ = ("options", "thresholds")
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLDS_FIELD_NUMBER: _ClassVar[int]
+    options: _containers.RepeatedCompositeFieldContainer[Option]
+    thresholds: _containers.RepeatedCompositeFieldContainer[Probability]
+    def __init__(self, options: _Optional[_Iterable[_Union[Option, _Mapping]]] = ..., thresholds: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ...) -> None: ...
 
 class Option(_message.Message):
     __slots__ = ("key", "description")
@@ -66,13 +76,14 @@ class Level(_message.Message):
     def __init__(self, value: _Optional[float] = ..., description: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("name", "probabilities", "confidence", "noul", "choice", "score", "legend", "tournament", "windows")
+    __slots__ = ("name", "probabilities", "confidence", "noul", "choice", "score", "tags", "legend", "tournament", "windows")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
     NOUL_FIELD_NUMBER: _ClassVar[int]
     CHOICE_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     LEGEND_FIELD_NUMBER: _ClassVar[int]
     TOURNAMENT_FIELD_NUMBER: _ClassVar[int]
     WINDOWS_FIELD_NUMBER: _ClassVar[int]
@@ -82,10 +93,19 @@ class Answer(_message.Message):
     noul: float
     choice: str
     score: float
+    tags: GivenTags
     legend: _containers.RepeatedScalarFieldContainer[str]
     tournament: bool
     windows: int
-    def __init__(self, name: _Optional[str] = ..., probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., confidence: _Optional[float] = ..., noul: _Optional[float] = ..., choice: _Optional[str] = ..., score: _Optional[float] = ..., legend: _Optional[_Iterable[str]] = ..., tournament: bool = ..., windows: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., confidence: _Optional[float] = ..., noul: _Optional[float] = ..., choice: _Optional[str] = ..., score: _Optional[float] = ..., tags: _Optional[_Union[GivenTags, _Mapping]] = ..., legend: _Optional[_Iterable[str]] = ..., tournament: bool = ..., windows: _Optional[int] = ...) -> None: ...
+
+class GivenTags(_message.Message):
+    __slots__ = ("keys", "thresholds")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLDS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    thresholds: _containers.RepeatedCompositeFieldContainer[Probability]
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., thresholds: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ...) -> None: ...
 
 class Probability(_message.Message):
     __slots__ = ("key", "probability")

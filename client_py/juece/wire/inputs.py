@@ -23,6 +23,7 @@ from juece.requests import (
     as_state,
     decide_request,
     level_keys,
+    tags_ask,
 )
 from juece.v1 import decision_pb2 as pb
 from juece.values import NULL, Json, JsonText, few, parse, quote, show
@@ -169,10 +170,12 @@ def _write_question(ask: Ask) -> pb.Question:
             None if about == absent else _write_value(about) for about, absent in ((no, NO), (yes, YES))
         )
         message.noul.CopyFrom(pb.Noul(false_description=false, true_description=true))
-    elif ask.type == "choice":
-        message.choice.SetInParent()
+    elif ask.type in ("choice", "tags"):
+        (listing := getattr(message, ask.type)).SetInParent()
         for key, description in ask.options:
-            setattr(message.choice.options.add(key=key).description, _kind(description), description)
+            setattr(listing.options.add(key=key).description, _kind(description), description)
+        for key, threshold in ask.thresholds:
+            message.tags.thresholds.add(key=key, probability=threshold)
     elif ask.has_values:  # in place of `levels`, so that a server that knows no values cannot answer
         for key, description in ask.options:
             message.score.valued_levels.add(value=float(key), description=_write_value(description))
@@ -191,11 +194,12 @@ def _read_question(message: pb.Question) -> Ask:
         yes = _read_text(message.noul.true_description, field, YES)
         return Ask(message.name, "noul", instructions, (("false", no), ("true", yes)))
     if message.HasField("choice"):
-        options = [
-            (option.key, _read_text(option.description, field))
-            for option in few(message.choice.options, field, MAX_OPTIONS)
-        ]
-        return Ask(message.name, "choice", instructions, tuple(options))
+        return Ask(message.name, "choice", instructions, _read_options(message.choice.options, field))
+    if message.HasField("tags"):
+        listed = few(message.tags.thresholds, f"{where}: thresholds", MAX_OPTIONS)
+        if len(thresholds := {one.key: one.probability for one in listed}) < len(listed):
+            raise InvalidArgumentError(f"{where}: thresholds has a tag more than once")
+        return tags_ask(message.name, instructions, _read_options(message.tags.options, field), thresholds)
     if valued := few(message.score.valued_levels, field, MAX_LEVELS):
         if message.score.levels:
             raise InvalidArgumentError(f"{where}: set levels or valued_levels, not both")
@@ -208,7 +212,11 @@ def _read_question(message: pb.Question) -> Ask:
             for index, level in enumerate(few(message.score.levels, field, MAX_LEVELS))
         ]
         return Ask(message.name, "score", instructions, tuple(levels))
-    raise InvalidArgumentError(f"{where}: set one of noul, choice and score")
+    raise InvalidArgumentError(f"{where}: set one of noul, choice, score and tags")
+
+
+def _read_options(options: Sequence[pb.Option], field: str) -> Described:
+    return tuple([(one.key, _read_text(one.description, field)) for one in few(options, field, MAX_OPTIONS)])
 
 
 def _write_value(value: str) -> pb.Value:

@@ -7,7 +7,6 @@ from typing import Any
 from grpc import StatusCode
 
 from juece.errors import JueceError, error_for
-from juece.questions import QUESTION_TYPES
 from juece.results import (
     Answer,
     DecideResult,
@@ -111,7 +110,7 @@ def read_info(message: pb.InfoResponse) -> Info:
         limits=Limits(*(getattr(message.limits, field.name) for field in fields(Limits))),
         notes=tuple(message.notes),
         version=message.version,
-        question_types=tuple(message.question_types) or QUESTION_TYPES,
+        question_types=tuple(message.question_types) or ("noul", "choice", "score"),  # as in version 0.1
         models={model.name: model.fingerprint for model in message.models or [message.model]},
     )
 
@@ -139,6 +138,9 @@ def _read_common(message: Any) -> dict[str, Any]:
 
 
 def _write_answer(name: str, answer: Answer) -> pb.Answer:
+    value = getattr(answer, answer.type)
+    if answer.type == "tags":
+        value = pb.GivenTags(keys=value, thresholds=_write_probabilities(answer.thresholds))
     return pb.Answer(
         name=name,
         probabilities=_write_probabilities(answer.probabilities),
@@ -146,7 +148,7 @@ def _write_answer(name: str, answer: Answer) -> pb.Answer:
         legend=answer.legend.values(),
         tournament=answer.tournament,
         windows=answer.windows,
-        **{answer.type: getattr(answer, answer.type)},
+        **{answer.type: value},
     )
 
 
@@ -154,7 +156,8 @@ def _read_answer(message: pb.Answer) -> Answer:
     kind: Any = message.WhichOneof("value")
     probabilities = _read_probabilities(message.probabilities)
     legend = dict(zip(probabilities, message.legend, strict=False))
-    return Answer(kind, probabilities, legend, message.tournament, message.windows)
+    thresholds = _read_probabilities(message.tags.thresholds) if kind == "tags" else {}
+    return Answer(kind, probabilities, legend, message.tournament, message.windows, thresholds)
 
 
 def _write_probabilities(probabilities: dict[str, float]) -> list[pb.Probability]:

@@ -76,7 +76,8 @@ class Family(ABC):
 
     version: ClassVar[str]  # the `prompt_version` that names it in decision_config.json
     layout: ClassVar[FolderLayout] = FolderLayout()
-    question_types: ClassVar[tuple[QuestionType, ...]] = QUESTION_TYPES
+    question_types: tuple[QuestionType, ...] = QUESTION_TYPES
+    knows_tags: ClassVar[bool] = False  # it gives each tag's log odds; others are asked a noul for each
     trainable: ClassVar[bool] = True  # whether `juece train` and `export` may take its checkpoints
     network: Network
     identity: object  # its repr holds whatever decides an answer and is not in the checkpoint's digest
@@ -96,6 +97,19 @@ class Family(ABC):
     @abstractmethod
     def decision(self, state: str, scope: str = "") -> Decision:
         """What is remembered for one scope must not serve another, as the time saved would tell on it."""
+
+    def check(self, ask: Ask) -> None:
+        """Refuse a question that the model cannot answer."""
+        if ask.type not in self.question_types:
+            answers = " and ".join(self.question_types)
+            raise FailedPreconditionError(
+                f"{place(ask)} is a {ask.type}{' question' * (ask.type == 'tags')}, but this model answers "
+                f"only {answers} questions"
+            )
+
+    def thresholds(self, ask: Ask) -> dict[str, float]:
+        """The probability from which each tag is given, unless the caller says otherwise."""
+        return {key: 0.5 for key, _ in ask.options}
 
     def extraction(self, types: Described) -> Extraction:
         raise FailedPreconditionError("this kind of model cannot extract")

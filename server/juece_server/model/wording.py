@@ -37,6 +37,16 @@ def numbered(ask: Ask) -> Ask:
     return ask._replace(options=tuple((str(place), about) for place, about in enumerate(described)))
 
 
+def tag_nouls(ask: Ask) -> list[Ask]:
+    """A noul for each tag, whose yes is that tag."""
+    return [
+        Ask(
+            f"{ask.name}: {key}", "noul", ask.instructions, (("false", NO), ("true", option_line(key, about)))
+        )
+        for key, about in ask.options
+    ]
+
+
 def is_chinese(ask: Ask) -> bool:
     """By the instructions, or without them by the options. Any other language is put in English words."""
     text = ask.instructions or " ".join(

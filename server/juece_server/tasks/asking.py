@@ -26,6 +26,11 @@ class Asker:
         outputs = yield from asking
         return [self._softmax(options, logits) for options, logits in zip(groups, outputs, strict=True)]
 
+    def each(self, ask: Ask) -> Task[list[float]]:
+        """Each tag's own probability, from a family that knows tags."""
+        (odds,) = yield from self.decision.logits(ask, [ask.options], True)
+        return [(1 + math.tanh(one / self._temperature / 2)) / 2 for one in odds]
+
     def _softmax(self, options: Described, logits: list[float]) -> dict[str, float]:
         highest = max(logits)
         weights = [math.exp((logit - highest) / self._temperature) for logit in logits]

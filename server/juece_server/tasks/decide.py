@@ -11,6 +11,7 @@ from juece_server.tasks.asking import Asker
 from juece_server.tasks.extract import by_start, check_extraction, find
 from juece_server.tasks.limits import MAX_ORDERS, check_names, check_question, check_range
 from juece_server.tasks.rounds import together
+from juece_server.tasks.tags import as_nouls, tagged
 from juece_server.tasks.tournament import play
 
 
@@ -27,10 +28,15 @@ def decide(request: DecideRequest, family: Family, scope: str = "") -> Task[Deci
         text = request.state if request.text is None else request.text
         tasks.append(find(family, text, request.types, request.threshold, scope))
     asker = Asker(family, request.state, scope)
-    asker.decision.expect([numbered(ask) for ask in request.questions])
-    results: list[Any] = yield from together(
-        [answer(asker, ask, request.orders) for ask in request.questions] + tasks
-    )
+    nouls = {} if family.knows_tags else as_nouls(request.questions)
+    asker.decision.expect([one for ask in request.questions for one in nouls.get(ask.name, [numbered(ask)])])
+    answers = [
+        tagged(asker, ask, nouls.get(ask.name), family)
+        if ask.type == "tags"
+        else answer(asker, ask, request.orders)
+        for ask in request.questions
+    ]
+    results: list[Any] = yield from together(answers + tasks)
     return DecideResult(
         dict(zip(names, results, strict=False)), by_start(results[-1] if request.types else ())
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from juece import requests
-from juece.errors import FailedPreconditionError, InvalidArgumentError
+from juece.errors import InvalidArgumentError
 from juece.requests import MAX_OPTIONS, MAX_QUESTIONS
 from juece.results import Limits
 from juece.values import quote
@@ -43,12 +43,8 @@ def check_names(
 
 
 def check_question(ask: requests.Ask, family: Family) -> None:
-    if ask.type not in family.question_types:
-        answers = " and ".join(family.question_types)
-        raise FailedPreconditionError(
-            f"{place(ask)} is a {ask.type}, but this model answers only {answers} questions"
-        )
-    least, most = (1, MAX_OPTIONS) if ask.type == "choice" else (2, family.max_options)
+    family.check(ask)
+    least, most = (1, MAX_OPTIONS) if ask.type in ("choice", "tags") else (2, family.max_options)
     keys = [key for key, _ in ask.options]
     check_names(f"{place(ask)}: criteria", keys, most, least, may_be_empty=True)
 
@@ -71,7 +67,8 @@ def characters(request: requests.Request) -> int:
 
 
 def _asked(ask: requests.Ask) -> int:
-    return 30 + len(ask.instructions) + _described(ask.options)
+    prompts = len(ask.options) if ask.type == "tags" else 1
+    return prompts * (30 + len(ask.instructions)) + _described(ask.options)
 
 
 def _described(pairs: requests.Described) -> int:

@@ -1,6 +1,7 @@
 """The replies of the System One and Chinese Decision routes."""
 
 import json
+from collections.abc import Sequence
 from datetime import date
 from typing import Annotated, Any, Literal
 
@@ -22,6 +23,8 @@ class Answer(TypedDict, total=False):
     noul: Annotated[float, about("The probability of yes.")]
     choice: Annotated[str, about("The likeliest option.")]
     score: Annotated[float, about("The expected value of the level.")]
+    tags: Annotated[Sequence[str], about("Those whose probability reaches their threshold.")]
+    thresholds: Annotated[dict[str, float], about("Each tag's.")]
     probabilities: dict[str, float]
     confidence: Annotated[float, about("0 if all options are as likely, 1 if one is certain. Not accuracy.")]
     legend: Annotated[dict[str, Any], about("A score's levels.")]

@@ -40,6 +40,13 @@ class Score(Fields):
     )
 
 
+class Tags(Fields):
+    type: Literal["tags"]
+    instructions: Any = None
+    criteria: dict[str, Any] = about("Each tag and its description.", maxProperties=MAX_OPTIONS)
+    thresholds: dict[str, float] | None = about("The probability from which a tag is given.", None)
+
+
 class Slot(Fields):
     name: str | None = about("What the model looks for; the slot's key by default.", None)
     description: str | None = None
@@ -59,7 +66,7 @@ def _read_by_sdk(shape: Any) -> Any:
     return BeforeValidator(lambda given: given, json_schema_input_type=shape)
 
 
-Question = Annotated[Any, _read_by_sdk(Noul | Choice | Score)]
+Question = Annotated[Any, _read_by_sdk(Noul | Choice | Score | Tags)]
 Types = Annotated[Any, _read_by_sdk(dict[str, str | None] | list[str])]
 State = Annotated[Any, Field(description="Anything but a string reaches the model as compact JSON.")]
 Threshold = Annotated[float, about("The lowest score to return.", minimum=0, maximum=1)]

@@ -37,7 +37,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file juece/v1/decision.proto.
  */
 export const file_juece_v1_decision: GenFile = /*@__PURE__*/
-  fileDesc("ChdqdWVjZS92MS9kZWNpc2lvbi5wcm90bxIIanVlY2UudjEiLwoFVmFsdWUSDgoEdGV4dBgBIAEoCUgAEg4KBGpzb24YAiABKAlIAEIGCgRraW5kIq0BCghRdWVzdGlvbhIMCgRuYW1lGAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEh4KBG5vdWwYAyABKAsyDi5qdWVjZS52MS5Ob3VsSAASIgoGY2hvaWNlGAQgASgLMhAuanVlY2UudjEuQ2hvaWNlSAASIAoFc2NvcmUYBSABKAsyDy5qdWVjZS52MS5TY29yZUgAQgYKBGtpbmQiXQoETm91bBIqChFmYWxzZV9kZXNjcmlwdGlvbhgBIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEikKEHRydWVfZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZSIrCgZDaG9pY2USIQoHb3B0aW9ucxgBIAMoCzIQLmp1ZWNlLnYxLk9wdGlvbiI7CgZPcHRpb24SCwoDa2V5GAEgASgJEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiUAoFU2NvcmUSHwoGbGV2ZWxzGAEgAygLMg8uanVlY2UudjEuVmFsdWUSJgoNdmFsdWVkX2xldmVscxgCIAMoCzIPLmp1ZWNlLnYxLkxldmVsIjwKBUxldmVsEg0KBXZhbHVlGAEgASgBEiQKC2Rlc2NyaXB0aW9uGAIgASgLMg8uanVlY2UudjEuVmFsdWUiyQEKBkFuc3dlchIMCgRuYW1lGAEgASgJEiwKDXByb2JhYmlsaXRpZXMYAiADKAsyFS5qdWVjZS52MS5Qcm9iYWJpbGl0eRISCgpjb25maWRlbmNlGAMgASgBEg4KBG5vdWwYBCABKAFIABIQCgZjaG9pY2UYBSABKAlIABIPCgVzY29yZRgGIAEoAUgAEg4KBmxlZ2VuZBgHIAMoCRISCgp0b3VybmFtZW50GAggASgIEg8KB3dpbmRvd3MYCSABKA1CBwoFdmFsdWUiLwoLUHJvYmFiaWxpdHkSCwoDa2V5GAEgASgJEhMKC3Byb2JhYmlsaXR5GAIgASgBIi8KCkVudGl0eVR5cGUSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCSJQCgZFbnRpdHkSDAoEdGV4dBgBIAEoCRINCgVsYWJlbBgCIAEoCRINCgVzdGFydBgDIAEoDRILCgNlbmQYBCABKA0SDQoFc2NvcmUYBSABKAEiNgoFVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgNEhcKD2NvbXB1dGVkX3Rva2VucxgCIAEoDSI9CgVNb2RlbBIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEhEKCXJlcXVlc3RlZBgDIAEoCSImCgVFcnJvchIMCgRjb2RlGAEgASgNEg8KB21lc3NhZ2UYAiABKAki2QEKDURlY2lkZVJlcXVlc3QSHgoFc3RhdGUYASABKAsyDy5qdWVjZS52MS5WYWx1ZRIlCglxdWVzdGlvbnMYAiADKAsyEi5qdWVjZS52MS5RdWVzdGlvbhIjCgV0eXBlcxgDIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUSEQoEdGV4dBgEIAEoCUgAiAEBEhEKCXRocmVzaG9sZBgFIAEoARITCgZvcmRlcnMYBiABKA1IAYgBARINCgVtb2RlbBgHIAEoCUIHCgVfdGV4dEIJCgdfb3JkZXJzIpcBCg5EZWNpZGVSZXNwb25zZRIhCgdhbnN3ZXJzGAEgAygLMhAuanVlY2UudjEuQW5zd2VyEiIKCGVudGl0aWVzGAIgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAMgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBCABKAsyDy5qdWVjZS52MS5Nb2RlbCK6AQoRVG91cm5hbWVudFJlcXVlc3QSHgoFc3RhdGUYASABKAsyDy5qdWVjZS52MS5WYWx1ZRIkCghxdWVzdGlvbhgCIAEoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEhcKCmdyb3VwX3NpemUYAyABKA1IAIgBARIRCgRrZWVwGAQgASgNSAGIAQESDAoEc2VlZBgFIAEoDRINCgVtb2RlbBgGIAEoCUINCgtfZ3JvdXBfc2l6ZUIHCgVfa2VlcCLSAQoSVG91cm5hbWVudFJlc3BvbnNlEiAKBmFuc3dlchgBIAEoCzIQLmp1ZWNlLnYxLkFuc3dlchImCgdyYW5raW5nGAIgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkSHwoGcm91bmRzGAMgAygLMg8uanVlY2UudjEuUm91bmQSEQoJZGVjaXNpb25zGAQgASgNEh4KBXVzYWdlGAUgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBiABKAsyDy5qdWVjZS52MS5Nb2RlbCIoCgVSb3VuZBIfCgZncm91cHMYASADKAsyDy5qdWVjZS52MS5Hcm91cCJHCgVHcm91cBIsCg1wcm9iYWJpbGl0aWVzGAEgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkSEAoIYWR2YW5jZWQYAiADKAkiZQoORXh0cmFjdFJlcXVlc3QSDAoEdGV4dBgBIAEoCRIjCgV0eXBlcxgCIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUSEQoJdGhyZXNob2xkGAMgASgBEg0KBW1vZGVsGAQgASgJInUKD0V4dHJhY3RSZXNwb25zZRIiCghlbnRpdGllcxgBIAMoCzIQLmp1ZWNlLnYxLkVudGl0eRIeCgV1c2FnZRgCIAEoCzIPLmp1ZWNlLnYxLlVzYWdlEh4KBW1vZGVsGAMgASgLMg8uanVlY2UudjEuTW9kZWwijQEKEEZpbGxTbG90c1JlcXVlc3QSDQoFcXVlcnkYASABKAkSJQoMaW5zdHJ1Y3Rpb25zGAIgASgLMg8uanVlY2UudjEuVmFsdWUSIQoHaW50ZW50cxgDIAMoCzIQLmp1ZWNlLnYxLkludGVudBIRCgl0aHJlc2hvbGQYBCABKAESDQoFbW9kZWwYBSABKAkiWwoGSW50ZW50EgwKBG5hbWUYASABKAkSJAoLZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZRIdCgVzbG90cxgDIAMoCzIOLmp1ZWNlLnYxLlNsb3QiNwoEU2xvdBILCgNrZXkYASABKAkSIgoEdHlwZRgCIAEoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUioAEKEUZpbGxTbG90c1Jlc3BvbnNlEg4KBmludGVudBgBIAEoCRIaChJpbnRlbnRfcHJvYmFiaWxpdHkYAiABKAESHwoFc3BhbnMYAyADKAsyEC5qdWVjZS52MS5FbnRpdHkSHgoFdXNhZ2UYBCABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgFIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIuEBChNEZWNpZGVTdHJlYW1SZXF1ZXN0EjEKBWl0ZW1zGAEgAygLMiIuanVlY2UudjEuRGVjaWRlU3RyZWFtUmVxdWVzdC5JdGVtEiUKCXF1ZXN0aW9ucxgCIAMoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEiMKBXR5cGVzGAMgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRINCgVtb2RlbBgEIAEoCRo8CgRJdGVtEgoKAmlkGAEgASgJEigKB3JlcXVlc3QYAiABKAsyFy5qdWVjZS52MS5EZWNpZGVSZXF1ZXN0IrcBChREZWNpZGVTdHJlYW1SZXNwb25zZRIyCgVpdGVtcxgBIAMoCzIjLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlc3BvbnNlLkl0ZW0aawoESXRlbRIKCgJpZBgBIAEoCRIqCgZyZXN1bHQYAiABKAsyGC5qdWVjZS52MS5EZWNpZGVSZXNwb25zZUgAEiAKBWVycm9yGAMgASgLMg8uanVlY2UudjEuRXJyb3JIAEIJCgdvdXRjb21lIscBChdUb3VybmFtZW50U3RyZWFtUmVxdWVzdBI1CgVpdGVtcxgBIAMoCzImLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXF1ZXN0Lkl0ZW0SJAoIcXVlc3Rpb24YAiABKAsyEi5qdWVjZS52MS5RdWVzdGlvbhINCgVtb2RlbBgDIAEoCRpACgRJdGVtEgoKAmlkGAEgASgJEiwKB3JlcXVlc3QYAiABKAsyGy5qdWVjZS52MS5Ub3VybmFtZW50UmVxdWVzdCLDAQoYVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlEjYKBWl0ZW1zGAEgAygLMicuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlLkl0ZW0abwoESXRlbRIKCgJpZBgBIAEoCRIuCgZyZXN1bHQYAiABKAsyHC5qdWVjZS52MS5Ub3VybmFtZW50UmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSK9AQoURXh0cmFjdFN0cmVhbVJlcXVlc3QSMgoFaXRlbXMYASADKAsyIy5qdWVjZS52MS5FeHRyYWN0U3RyZWFtUmVxdWVzdC5JdGVtEiMKBXR5cGVzGAIgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRINCgVtb2RlbBgDIAEoCRo9CgRJdGVtEgoKAmlkGAEgASgJEikKB3JlcXVlc3QYAiABKAsyGC5qdWVjZS52MS5FeHRyYWN0UmVxdWVzdCK6AQoVRXh0cmFjdFN0cmVhbVJlc3BvbnNlEjMKBWl0ZW1zGAEgAygLMiQuanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlc3BvbnNlLkl0ZW0abAoESXRlbRIKCgJpZBgBIAEoCRIrCgZyZXN1bHQYAiABKAsyGS5qdWVjZS52MS5FeHRyYWN0UmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSIcCgtJbmZvUmVxdWVzdBINCgVtb2RlbBgBIAEoCSKAAgoMSW5mb1Jlc3BvbnNlEh4KBW1vZGVsGAEgASgLMg8uanVlY2UudjEuTW9kZWwSDgoGZW5naW5lGAIgASgJEg4KBmRldmljZRgDIAEoCRIRCglwcmVjaXNpb24YBCABKAkSDwoHd29ya2VycxgFIAEoDRIRCglhYmlsaXRpZXMYBiADKAkSIAoGbGltaXRzGAcgASgLMhAuanVlY2UudjEuTGltaXRzEg0KBW5vdGVzGAggAygJEg8KB3ZlcnNpb24YCSABKAkSFgoOcXVlc3Rpb25fdHlwZXMYCiADKAkSHwoGbW9kZWxzGAsgAygLMg8uanVlY2UudjEuTW9kZWwitgEKBkxpbWl0cxIZChFtYXhfcHJvbXB0X3Rva2VucxgBIAEoDRIVCg1tYXhfcXVlc3Rpb25zGAIgASgNEhMKC21heF9vcHRpb25zGAMgASgNEhoKEm1heF9kaXJlY3Rfb3B0aW9ucxgEIAEoDRIaChJtYXhfcmVxdWVzdF90b2tlbnMYBSABKA0SGQoRbWF4X21lc3NhZ2VfYnl0ZXMYBiABKA0SEgoKbWF4X29yZGVycxgHIAEoDTLcBAoPRGVjaXNpb25TZXJ2aWNlEjsKBkRlY2lkZRIXLmp1ZWNlLnYxLkRlY2lkZVJlcXVlc3QaGC5qdWVjZS52MS5EZWNpZGVSZXNwb25zZRJRCgxEZWNpZGVTdHJlYW0SHS5qdWVjZS52MS5EZWNpZGVTdHJlYW1SZXF1ZXN0Gh4uanVlY2UudjEuRGVjaWRlU3RyZWFtUmVzcG9uc2UoATABEkcKClRvdXJuYW1lbnQSGy5qdWVjZS52MS5Ub3VybmFtZW50UmVxdWVzdBocLmp1ZWNlLnYxLlRvdXJuYW1lbnRSZXNwb25zZRJdChBUb3VybmFtZW50U3RyZWFtEiEuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlcXVlc3QaIi5qdWVjZS52MS5Ub3VybmFtZW50U3RyZWFtUmVzcG9uc2UoATABEj4KB0V4dHJhY3QSGC5qdWVjZS52MS5FeHRyYWN0UmVxdWVzdBoZLmp1ZWNlLnYxLkV4dHJhY3RSZXNwb25zZRJUCg1FeHRyYWN0U3RyZWFtEh4uanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlcXVlc3QaHy5qdWVjZS52MS5FeHRyYWN0U3RyZWFtUmVzcG9uc2UoATABEkQKCUZpbGxTbG90cxIaLmp1ZWNlLnYxLkZpbGxTbG90c1JlcXVlc3QaGy5qdWVjZS52MS5GaWxsU2xvdHNSZXNwb25zZRI1CgRJbmZvEhUuanVlY2UudjEuSW5mb1JlcXVlc3QaFi5qdWVjZS52MS5JbmZvUmVzcG9uc2VCKgoIanVlY2UudjFCDURlY2lzaW9uUHJvdG9QAVoNanVlY2UvanVlY2V2MWIGcHJvdG8z");
+  fileDesc("ChdqdWVjZS92MS9kZWNpc2lvbi5wcm90bxIIanVlY2UudjEiLwoFVmFsdWUSDgoEdGV4dBgBIAEoCUgAEg4KBGpzb24YAiABKAlIAEIGCgRraW5kIs0BCghRdWVzdGlvbhIMCgRuYW1lGAEgASgJEiUKDGluc3RydWN0aW9ucxgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlEh4KBG5vdWwYAyABKAsyDi5qdWVjZS52MS5Ob3VsSAASIgoGY2hvaWNlGAQgASgLMhAuanVlY2UudjEuQ2hvaWNlSAASIAoFc2NvcmUYBSABKAsyDy5qdWVjZS52MS5TY29yZUgAEh4KBHRhZ3MYBiABKAsyDi5qdWVjZS52MS5UYWdzSABCBgoEa2luZCJdCgROb3VsEioKEWZhbHNlX2Rlc2NyaXB0aW9uGAEgASgLMg8uanVlY2UudjEuVmFsdWUSKQoQdHJ1ZV9kZXNjcmlwdGlvbhgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlIisKBkNob2ljZRIhCgdvcHRpb25zGAEgAygLMhAuanVlY2UudjEuT3B0aW9uIlQKBFRhZ3MSIQoHb3B0aW9ucxgBIAMoCzIQLmp1ZWNlLnYxLk9wdGlvbhIpCgp0aHJlc2hvbGRzGAIgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkiOwoGT3B0aW9uEgsKA2tleRgBIAEoCRIkCgtkZXNjcmlwdGlvbhgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlIlAKBVNjb3JlEh8KBmxldmVscxgBIAMoCzIPLmp1ZWNlLnYxLlZhbHVlEiYKDXZhbHVlZF9sZXZlbHMYAiADKAsyDy5qdWVjZS52MS5MZXZlbCI8CgVMZXZlbBINCgV2YWx1ZRgBIAEoARIkCgtkZXNjcmlwdGlvbhgCIAEoCzIPLmp1ZWNlLnYxLlZhbHVlIu4BCgZBbnN3ZXISDAoEbmFtZRgBIAEoCRIsCg1wcm9iYWJpbGl0aWVzGAIgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkSEgoKY29uZmlkZW5jZRgDIAEoARIOCgRub3VsGAQgASgBSAASEAoGY2hvaWNlGAUgASgJSAASDwoFc2NvcmUYBiABKAFIABIjCgR0YWdzGAogASgLMhMuanVlY2UudjEuR2l2ZW5UYWdzSAASDgoGbGVnZW5kGAcgAygJEhIKCnRvdXJuYW1lbnQYCCABKAgSDwoHd2luZG93cxgJIAEoDUIHCgV2YWx1ZSJECglHaXZlblRhZ3MSDAoEa2V5cxgBIAMoCRIpCgp0aHJlc2hvbGRzGAIgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkiLwoLUHJvYmFiaWxpdHkSCwoDa2V5GAEgASgJEhMKC3Byb2JhYmlsaXR5GAIgASgBIi8KCkVudGl0eVR5cGUSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCSJQCgZFbnRpdHkSDAoEdGV4dBgBIAEoCRINCgVsYWJlbBgCIAEoCRINCgVzdGFydBgDIAEoDRILCgNlbmQYBCABKA0SDQoFc2NvcmUYBSABKAEiNgoFVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgNEhcKD2NvbXB1dGVkX3Rva2VucxgCIAEoDSI9CgVNb2RlbBIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEhEKCXJlcXVlc3RlZBgDIAEoCSImCgVFcnJvchIMCgRjb2RlGAEgASgNEg8KB21lc3NhZ2UYAiABKAki2QEKDURlY2lkZVJlcXVlc3QSHgoFc3RhdGUYASABKAsyDy5qdWVjZS52MS5WYWx1ZRIlCglxdWVzdGlvbnMYAiADKAsyEi5qdWVjZS52MS5RdWVzdGlvbhIjCgV0eXBlcxgDIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUSEQoEdGV4dBgEIAEoCUgAiAEBEhEKCXRocmVzaG9sZBgFIAEoARITCgZvcmRlcnMYBiABKA1IAYgBARINCgVtb2RlbBgHIAEoCUIHCgVfdGV4dEIJCgdfb3JkZXJzIpcBCg5EZWNpZGVSZXNwb25zZRIhCgdhbnN3ZXJzGAEgAygLMhAuanVlY2UudjEuQW5zd2VyEiIKCGVudGl0aWVzGAIgAygLMhAuanVlY2UudjEuRW50aXR5Eh4KBXVzYWdlGAMgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBCABKAsyDy5qdWVjZS52MS5Nb2RlbCK6AQoRVG91cm5hbWVudFJlcXVlc3QSHgoFc3RhdGUYASABKAsyDy5qdWVjZS52MS5WYWx1ZRIkCghxdWVzdGlvbhgCIAEoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEhcKCmdyb3VwX3NpemUYAyABKA1IAIgBARIRCgRrZWVwGAQgASgNSAGIAQESDAoEc2VlZBgFIAEoDRINCgVtb2RlbBgGIAEoCUINCgtfZ3JvdXBfc2l6ZUIHCgVfa2VlcCLSAQoSVG91cm5hbWVudFJlc3BvbnNlEiAKBmFuc3dlchgBIAEoCzIQLmp1ZWNlLnYxLkFuc3dlchImCgdyYW5raW5nGAIgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkSHwoGcm91bmRzGAMgAygLMg8uanVlY2UudjEuUm91bmQSEQoJZGVjaXNpb25zGAQgASgNEh4KBXVzYWdlGAUgASgLMg8uanVlY2UudjEuVXNhZ2USHgoFbW9kZWwYBiABKAsyDy5qdWVjZS52MS5Nb2RlbCIoCgVSb3VuZBIfCgZncm91cHMYASADKAsyDy5qdWVjZS52MS5Hcm91cCJHCgVHcm91cBIsCg1wcm9iYWJpbGl0aWVzGAEgAygLMhUuanVlY2UudjEuUHJvYmFiaWxpdHkSEAoIYWR2YW5jZWQYAiADKAkiZQoORXh0cmFjdFJlcXVlc3QSDAoEdGV4dBgBIAEoCRIjCgV0eXBlcxgCIAMoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUSEQoJdGhyZXNob2xkGAMgASgBEg0KBW1vZGVsGAQgASgJInUKD0V4dHJhY3RSZXNwb25zZRIiCghlbnRpdGllcxgBIAMoCzIQLmp1ZWNlLnYxLkVudGl0eRIeCgV1c2FnZRgCIAEoCzIPLmp1ZWNlLnYxLlVzYWdlEh4KBW1vZGVsGAMgASgLMg8uanVlY2UudjEuTW9kZWwijQEKEEZpbGxTbG90c1JlcXVlc3QSDQoFcXVlcnkYASABKAkSJQoMaW5zdHJ1Y3Rpb25zGAIgASgLMg8uanVlY2UudjEuVmFsdWUSIQoHaW50ZW50cxgDIAMoCzIQLmp1ZWNlLnYxLkludGVudBIRCgl0aHJlc2hvbGQYBCABKAESDQoFbW9kZWwYBSABKAkiWwoGSW50ZW50EgwKBG5hbWUYASABKAkSJAoLZGVzY3JpcHRpb24YAiABKAsyDy5qdWVjZS52MS5WYWx1ZRIdCgVzbG90cxgDIAMoCzIOLmp1ZWNlLnYxLlNsb3QiNwoEU2xvdBILCgNrZXkYASABKAkSIgoEdHlwZRgCIAEoCzIULmp1ZWNlLnYxLkVudGl0eVR5cGUioAEKEUZpbGxTbG90c1Jlc3BvbnNlEg4KBmludGVudBgBIAEoCRIaChJpbnRlbnRfcHJvYmFiaWxpdHkYAiABKAESHwoFc3BhbnMYAyADKAsyEC5qdWVjZS52MS5FbnRpdHkSHgoFdXNhZ2UYBCABKAsyDy5qdWVjZS52MS5Vc2FnZRIeCgVtb2RlbBgFIAEoCzIPLmp1ZWNlLnYxLk1vZGVsIuEBChNEZWNpZGVTdHJlYW1SZXF1ZXN0EjEKBWl0ZW1zGAEgAygLMiIuanVlY2UudjEuRGVjaWRlU3RyZWFtUmVxdWVzdC5JdGVtEiUKCXF1ZXN0aW9ucxgCIAMoCzISLmp1ZWNlLnYxLlF1ZXN0aW9uEiMKBXR5cGVzGAMgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRINCgVtb2RlbBgEIAEoCRo8CgRJdGVtEgoKAmlkGAEgASgJEigKB3JlcXVlc3QYAiABKAsyFy5qdWVjZS52MS5EZWNpZGVSZXF1ZXN0IrcBChREZWNpZGVTdHJlYW1SZXNwb25zZRIyCgVpdGVtcxgBIAMoCzIjLmp1ZWNlLnYxLkRlY2lkZVN0cmVhbVJlc3BvbnNlLkl0ZW0aawoESXRlbRIKCgJpZBgBIAEoCRIqCgZyZXN1bHQYAiABKAsyGC5qdWVjZS52MS5EZWNpZGVSZXNwb25zZUgAEiAKBWVycm9yGAMgASgLMg8uanVlY2UudjEuRXJyb3JIAEIJCgdvdXRjb21lIscBChdUb3VybmFtZW50U3RyZWFtUmVxdWVzdBI1CgVpdGVtcxgBIAMoCzImLmp1ZWNlLnYxLlRvdXJuYW1lbnRTdHJlYW1SZXF1ZXN0Lkl0ZW0SJAoIcXVlc3Rpb24YAiABKAsyEi5qdWVjZS52MS5RdWVzdGlvbhINCgVtb2RlbBgDIAEoCRpACgRJdGVtEgoKAmlkGAEgASgJEiwKB3JlcXVlc3QYAiABKAsyGy5qdWVjZS52MS5Ub3VybmFtZW50UmVxdWVzdCLDAQoYVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlEjYKBWl0ZW1zGAEgAygLMicuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlc3BvbnNlLkl0ZW0abwoESXRlbRIKCgJpZBgBIAEoCRIuCgZyZXN1bHQYAiABKAsyHC5qdWVjZS52MS5Ub3VybmFtZW50UmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSK9AQoURXh0cmFjdFN0cmVhbVJlcXVlc3QSMgoFaXRlbXMYASADKAsyIy5qdWVjZS52MS5FeHRyYWN0U3RyZWFtUmVxdWVzdC5JdGVtEiMKBXR5cGVzGAIgAygLMhQuanVlY2UudjEuRW50aXR5VHlwZRINCgVtb2RlbBgDIAEoCRo9CgRJdGVtEgoKAmlkGAEgASgJEikKB3JlcXVlc3QYAiABKAsyGC5qdWVjZS52MS5FeHRyYWN0UmVxdWVzdCK6AQoVRXh0cmFjdFN0cmVhbVJlc3BvbnNlEjMKBWl0ZW1zGAEgAygLMiQuanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlc3BvbnNlLkl0ZW0abAoESXRlbRIKCgJpZBgBIAEoCRIrCgZyZXN1bHQYAiABKAsyGS5qdWVjZS52MS5FeHRyYWN0UmVzcG9uc2VIABIgCgVlcnJvchgDIAEoCzIPLmp1ZWNlLnYxLkVycm9ySABCCQoHb3V0Y29tZSIcCgtJbmZvUmVxdWVzdBINCgVtb2RlbBgBIAEoCSKAAgoMSW5mb1Jlc3BvbnNlEh4KBW1vZGVsGAEgASgLMg8uanVlY2UudjEuTW9kZWwSDgoGZW5naW5lGAIgASgJEg4KBmRldmljZRgDIAEoCRIRCglwcmVjaXNpb24YBCABKAkSDwoHd29ya2VycxgFIAEoDRIRCglhYmlsaXRpZXMYBiADKAkSIAoGbGltaXRzGAcgASgLMhAuanVlY2UudjEuTGltaXRzEg0KBW5vdGVzGAggAygJEg8KB3ZlcnNpb24YCSABKAkSFgoOcXVlc3Rpb25fdHlwZXMYCiADKAkSHwoGbW9kZWxzGAsgAygLMg8uanVlY2UudjEuTW9kZWwitgEKBkxpbWl0cxIZChFtYXhfcHJvbXB0X3Rva2VucxgBIAEoDRIVCg1tYXhfcXVlc3Rpb25zGAIgASgNEhMKC21heF9vcHRpb25zGAMgASgNEhoKEm1heF9kaXJlY3Rfb3B0aW9ucxgEIAEoDRIaChJtYXhfcmVxdWVzdF90b2tlbnMYBSABKA0SGQoRbWF4X21lc3NhZ2VfYnl0ZXMYBiABKA0SEgoKbWF4X29yZGVycxgHIAEoDTLcBAoPRGVjaXNpb25TZXJ2aWNlEjsKBkRlY2lkZRIXLmp1ZWNlLnYxLkRlY2lkZVJlcXVlc3QaGC5qdWVjZS52MS5EZWNpZGVSZXNwb25zZRJRCgxEZWNpZGVTdHJlYW0SHS5qdWVjZS52MS5EZWNpZGVTdHJlYW1SZXF1ZXN0Gh4uanVlY2UudjEuRGVjaWRlU3RyZWFtUmVzcG9uc2UoATABEkcKClRvdXJuYW1lbnQSGy5qdWVjZS52MS5Ub3VybmFtZW50UmVxdWVzdBocLmp1ZWNlLnYxLlRvdXJuYW1lbnRSZXNwb25zZRJdChBUb3VybmFtZW50U3RyZWFtEiEuanVlY2UudjEuVG91cm5hbWVudFN0cmVhbVJlcXVlc3QaIi5qdWVjZS52MS5Ub3VybmFtZW50U3RyZWFtUmVzcG9uc2UoATABEj4KB0V4dHJhY3QSGC5qdWVjZS52MS5FeHRyYWN0UmVxdWVzdBoZLmp1ZWNlLnYxLkV4dHJhY3RSZXNwb25zZRJUCg1FeHRyYWN0U3RyZWFtEh4uanVlY2UudjEuRXh0cmFjdFN0cmVhbVJlcXVlc3QaHy5qdWVjZS52MS5FeHRyYWN0U3RyZWFtUmVzcG9uc2UoATABEkQKCUZpbGxTbG90cxIaLmp1ZWNlLnYxLkZpbGxTbG90c1JlcXVlc3QaGy5qdWVjZS52MS5GaWxsU2xvdHNSZXNwb25zZRI1CgRJbmZvEhUuanVlY2UudjEuSW5mb1JlcXVlc3QaFi5qdWVjZS52MS5JbmZvUmVzcG9uc2VCKgoIanVlY2UudjFCDURlY2lzaW9uUHJvdG9QAVoNanVlY2UvanVlY2V2MWIGcHJvdG8z");
 
 /**
  * Something to show the model. It is always read as text, never as the model's control tokens.
@@ -118,6 +118,14 @@ export type Question = Message<"juece.v1.Question"> & {
      */
     value: Score;
     case: "score";
+  } | {
+    /**
+     * A server of version 0.1 refuses it as a question of no kind.
+     *
+     * @generated from field: juece.v1.Tags tags = 6;
+     */
+    value: Tags;
+    case: "tags";
   } | { case: undefined; value?: undefined };
 };
 
@@ -178,7 +186,36 @@ export const ChoiceSchema: GenMessage<Choice> = /*@__PURE__*/
   messageDesc(file_juece_v1_decision, 3);
 
 /**
- * An option of a choice. The model sees both fields.
+ * Any number of several options, or none.
+ *
+ * @generated from message juece.v1.Tags
+ */
+export type Tags = Message<"juece.v1.Tags"> & {
+  /**
+   * At least one. A key holds no comma, and is neither empty nor "none".
+   *
+   * @generated from field: repeated juece.v1.Option options = 1;
+   */
+  options: Option[];
+
+  /**
+   * The probability from which a tag is given, above 0 and below 1. A tag without one has the model's own, which
+   * is 0.5 unless the model was fitted to this question.
+   *
+   * @generated from field: repeated juece.v1.Probability thresholds = 2;
+   */
+  thresholds: Probability[];
+};
+
+/**
+ * Describes the message juece.v1.Tags.
+ * Use `create(TagsSchema)` to create a new message.
+ */
+export const TagsSchema: GenMessage<Tags> = /*@__PURE__*/
+  messageDesc(file_juece_v1_decision, 4);
+
+/**
+ * An option of a choice, or a tag. The model sees both fields.
  *
  * @generated from message juece.v1.Option
  */
@@ -203,7 +240,7 @@ export type Option = Message<"juece.v1.Option"> & {
  * Use `create(OptionSchema)` to create a new message.
  */
 export const OptionSchema: GenMessage<Option> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 4);
+  messageDesc(file_juece_v1_decision, 5);
 
 /**
  * A level on an ordered scale. Set one of the two fields. The options' keys are the levels' values, such as
@@ -233,7 +270,7 @@ export type Score = Message<"juece.v1.Score"> & {
  * Use `create(ScoreSchema)` to create a new message.
  */
 export const ScoreSchema: GenMessage<Score> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 5);
+  messageDesc(file_juece_v1_decision, 6);
 
 /**
  * A level with a value of its own, such as a number of stars.
@@ -259,7 +296,7 @@ export type Level = Message<"juece.v1.Level"> & {
  * Use `create(LevelSchema)` to create a new message.
  */
 export const LevelSchema: GenMessage<Level> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 6);
+  messageDesc(file_juece_v1_decision, 7);
 
 /**
  * The answer to one question.
@@ -275,7 +312,7 @@ export type Answer = Message<"juece.v1.Answer"> & {
   name: string;
 
   /**
-   * In the order of the options. They sum to 1.
+   * In the order of the options. They sum to 1, except for tags, where each stands alone.
    *
    * @generated from field: repeated juece.v1.Probability probabilities = 2;
    */
@@ -283,7 +320,8 @@ export type Answer = Message<"juece.v1.Answer"> & {
 
   /**
    * (K * highest probability - 1) / (K - 1) over the K probabilities, and 1 if K is 1. It measures how sharp
-   * they are, not how often the answer is right.
+   * they are, not how often the answer is right. For tags it is that of the least sure: 0 at its threshold, and 1
+   * at a probability of 0 or 1.
    *
    * @generated from field: double confidence = 3;
    */
@@ -318,6 +356,12 @@ export type Answer = Message<"juece.v1.Answer"> & {
      */
     value: number;
     case: "score";
+  } | {
+    /**
+     * @generated from field: juece.v1.GivenTags tags = 10;
+     */
+    value: GivenTags;
+    case: "tags";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -347,7 +391,35 @@ export type Answer = Message<"juece.v1.Answer"> & {
  * Use `create(AnswerSchema)` to create a new message.
  */
 export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 7);
+  messageDesc(file_juece_v1_decision, 8);
+
+/**
+ * The answer to Tags.
+ *
+ * @generated from message juece.v1.GivenTags
+ */
+export type GivenTags = Message<"juece.v1.GivenTags"> & {
+  /**
+   * Those whose probability reaches their threshold, in the order of the options.
+   *
+   * @generated from field: repeated string keys = 1;
+   */
+  keys: string[];
+
+  /**
+   * Every tag's threshold, in the order of the options.
+   *
+   * @generated from field: repeated juece.v1.Probability thresholds = 2;
+   */
+  thresholds: Probability[];
+};
+
+/**
+ * Describes the message juece.v1.GivenTags.
+ * Use `create(GivenTagsSchema)` to create a new message.
+ */
+export const GivenTagsSchema: GenMessage<GivenTags> = /*@__PURE__*/
+  messageDesc(file_juece_v1_decision, 9);
 
 /**
  * The probability of one option.
@@ -371,7 +443,7 @@ export type Probability = Message<"juece.v1.Probability"> & {
  * Use `create(ProbabilitySchema)` to create a new message.
  */
 export const ProbabilitySchema: GenMessage<Probability> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 8);
+  messageDesc(file_juece_v1_decision, 10);
 
 /**
  * A kind of span to find. The model follows the description much more than the name.
@@ -400,7 +472,7 @@ export type EntityType = Message<"juece.v1.EntityType"> & {
  * Use `create(EntityTypeSchema)` to create a new message.
  */
 export const EntityTypeSchema: GenMessage<EntityType> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 9);
+  messageDesc(file_juece_v1_decision, 11);
 
 /**
  * A span of the text. Entities never overlap.
@@ -448,7 +520,7 @@ export type Entity = Message<"juece.v1.Entity"> & {
  * Use `create(EntitySchema)` to create a new message.
  */
 export const EntitySchema: GenMessage<Entity> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 10);
+  messageDesc(file_juece_v1_decision, 12);
 
 /**
  * What a result cost.
@@ -476,7 +548,7 @@ export type Usage = Message<"juece.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 11);
+  messageDesc(file_juece_v1_decision, 13);
 
 /**
  * The model that gave a result.
@@ -513,7 +585,7 @@ export type Model = Message<"juece.v1.Model"> & {
  * Use `create(ModelSchema)` to create a new message.
  */
 export const ModelSchema: GenMessage<Model> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 12);
+  messageDesc(file_juece_v1_decision, 14);
 
 /**
  * Why an item of a stream has no result.
@@ -539,7 +611,7 @@ export type Error = Message<"juece.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 13);
+  messageDesc(file_juece_v1_decision, 15);
 
 /**
  * Questions on one state.
@@ -603,7 +675,7 @@ export type DecideRequest = Message<"juece.v1.DecideRequest"> & {
  * Use `create(DecideRequestSchema)` to create a new message.
  */
 export const DecideRequestSchema: GenMessage<DecideRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 14);
+  messageDesc(file_juece_v1_decision, 16);
 
 /**
  * The answers to a DecideRequest.
@@ -641,7 +713,7 @@ export type DecideResponse = Message<"juece.v1.DecideResponse"> & {
  * Use `create(DecideResponseSchema)` to create a new message.
  */
 export const DecideResponseSchema: GenMessage<DecideResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 15);
+  messageDesc(file_juece_v1_decision, 17);
 
 /**
  * A choice, played in rounds: shuffle the field, deal it into groups, and advance the best of each group,
@@ -698,7 +770,7 @@ export type TournamentRequest = Message<"juece.v1.TournamentRequest"> & {
  * Use `create(TournamentRequestSchema)` to create a new message.
  */
 export const TournamentRequestSchema: GenMessage<TournamentRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 16);
+  messageDesc(file_juece_v1_decision, 18);
 
 /**
  * How a tournament went.
@@ -751,7 +823,7 @@ export type TournamentResponse = Message<"juece.v1.TournamentResponse"> & {
  * Use `create(TournamentResponseSchema)` to create a new message.
  */
 export const TournamentResponseSchema: GenMessage<TournamentResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 17);
+  messageDesc(file_juece_v1_decision, 19);
 
 /**
  * One round of a tournament.
@@ -770,7 +842,7 @@ export type Round = Message<"juece.v1.Round"> & {
  * Use `create(RoundSchema)` to create a new message.
  */
 export const RoundSchema: GenMessage<Round> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 18);
+  messageDesc(file_juece_v1_decision, 20);
 
 /**
  * One question of a round.
@@ -798,7 +870,7 @@ export type Group = Message<"juece.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 19);
+  messageDesc(file_juece_v1_decision, 21);
 
 /**
  * A text and the types to find in it.
@@ -840,7 +912,7 @@ export type ExtractRequest = Message<"juece.v1.ExtractRequest"> & {
  * Use `create(ExtractRequestSchema)` to create a new message.
  */
 export const ExtractRequestSchema: GenMessage<ExtractRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 20);
+  messageDesc(file_juece_v1_decision, 22);
 
 /**
  * What was found.
@@ -871,7 +943,7 @@ export type ExtractResponse = Message<"juece.v1.ExtractResponse"> & {
  * Use `create(ExtractResponseSchema)` to create a new message.
  */
 export const ExtractResponseSchema: GenMessage<ExtractResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 21);
+  messageDesc(file_juece_v1_decision, 23);
 
 /**
  * A query and the intents that it may have.
@@ -918,7 +990,7 @@ export type FillSlotsRequest = Message<"juece.v1.FillSlotsRequest"> & {
  * Use `create(FillSlotsRequestSchema)` to create a new message.
  */
 export const FillSlotsRequestSchema: GenMessage<FillSlotsRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 22);
+  messageDesc(file_juece_v1_decision, 24);
 
 /**
  * Something that a query may ask for.
@@ -949,7 +1021,7 @@ export type Intent = Message<"juece.v1.Intent"> & {
  * Use `create(IntentSchema)` to create a new message.
  */
 export const IntentSchema: GenMessage<Intent> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 23);
+  messageDesc(file_juece_v1_decision, 25);
 
 /**
  * A parameter of an intent.
@@ -977,7 +1049,7 @@ export type Slot = Message<"juece.v1.Slot"> & {
  * Use `create(SlotSchema)` to create a new message.
  */
 export const SlotSchema: GenMessage<Slot> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 24);
+  messageDesc(file_juece_v1_decision, 26);
 
 /**
  * A query's intent and slots.
@@ -1022,7 +1094,7 @@ export type FillSlotsResponse = Message<"juece.v1.FillSlotsResponse"> & {
  * Use `create(FillSlotsResponseSchema)` to create a new message.
  */
 export const FillSlotsResponseSchema: GenMessage<FillSlotsResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 25);
+  messageDesc(file_juece_v1_decision, 27);
 
 /**
  * A batch of states.
@@ -1062,7 +1134,7 @@ export type DecideStreamRequest = Message<"juece.v1.DecideStreamRequest"> & {
  * Use `create(DecideStreamRequestSchema)` to create a new message.
  */
 export const DecideStreamRequestSchema: GenMessage<DecideStreamRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 26);
+  messageDesc(file_juece_v1_decision, 28);
 
 /**
  * One state.
@@ -1088,7 +1160,7 @@ export type DecideStreamRequest_Item = Message<"juece.v1.DecideStreamRequest.Ite
  * Use `create(DecideStreamRequest_ItemSchema)` to create a new message.
  */
 export const DecideStreamRequest_ItemSchema: GenMessage<DecideStreamRequest_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 26, 0);
+  messageDesc(file_juece_v1_decision, 28, 0);
 
 /**
  * The next results, in input order.
@@ -1107,7 +1179,7 @@ export type DecideStreamResponse = Message<"juece.v1.DecideStreamResponse"> & {
  * Use `create(DecideStreamResponseSchema)` to create a new message.
  */
 export const DecideStreamResponseSchema: GenMessage<DecideStreamResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 27);
+  messageDesc(file_juece_v1_decision, 29);
 
 /**
  * The outcome of one item. Check `error` first: an absent result reads as zeros in some languages.
@@ -1143,7 +1215,7 @@ export type DecideStreamResponse_Item = Message<"juece.v1.DecideStreamResponse.I
  * Use `create(DecideStreamResponse_ItemSchema)` to create a new message.
  */
 export const DecideStreamResponse_ItemSchema: GenMessage<DecideStreamResponse_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 27, 0);
+  messageDesc(file_juece_v1_decision, 29, 0);
 
 /**
  * A batch of tournaments.
@@ -1176,7 +1248,7 @@ export type TournamentStreamRequest = Message<"juece.v1.TournamentStreamRequest"
  * Use `create(TournamentStreamRequestSchema)` to create a new message.
  */
 export const TournamentStreamRequestSchema: GenMessage<TournamentStreamRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 28);
+  messageDesc(file_juece_v1_decision, 30);
 
 /**
  * One tournament.
@@ -1202,7 +1274,7 @@ export type TournamentStreamRequest_Item = Message<"juece.v1.TournamentStreamReq
  * Use `create(TournamentStreamRequest_ItemSchema)` to create a new message.
  */
 export const TournamentStreamRequest_ItemSchema: GenMessage<TournamentStreamRequest_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 28, 0);
+  messageDesc(file_juece_v1_decision, 30, 0);
 
 /**
  * The next results, in input order.
@@ -1221,7 +1293,7 @@ export type TournamentStreamResponse = Message<"juece.v1.TournamentStreamRespons
  * Use `create(TournamentStreamResponseSchema)` to create a new message.
  */
 export const TournamentStreamResponseSchema: GenMessage<TournamentStreamResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 29);
+  messageDesc(file_juece_v1_decision, 31);
 
 /**
  * The outcome of one item. Check `error` first: an absent result reads as zeros in some languages.
@@ -1257,7 +1329,7 @@ export type TournamentStreamResponse_Item = Message<"juece.v1.TournamentStreamRe
  * Use `create(TournamentStreamResponse_ItemSchema)` to create a new message.
  */
 export const TournamentStreamResponse_ItemSchema: GenMessage<TournamentStreamResponse_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 29, 0);
+  messageDesc(file_juece_v1_decision, 31, 0);
 
 /**
  * A batch of texts.
@@ -1290,7 +1362,7 @@ export type ExtractStreamRequest = Message<"juece.v1.ExtractStreamRequest"> & {
  * Use `create(ExtractStreamRequestSchema)` to create a new message.
  */
 export const ExtractStreamRequestSchema: GenMessage<ExtractStreamRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 30);
+  messageDesc(file_juece_v1_decision, 32);
 
 /**
  * One text.
@@ -1316,7 +1388,7 @@ export type ExtractStreamRequest_Item = Message<"juece.v1.ExtractStreamRequest.I
  * Use `create(ExtractStreamRequest_ItemSchema)` to create a new message.
  */
 export const ExtractStreamRequest_ItemSchema: GenMessage<ExtractStreamRequest_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 30, 0);
+  messageDesc(file_juece_v1_decision, 32, 0);
 
 /**
  * The next results, in input order.
@@ -1335,7 +1407,7 @@ export type ExtractStreamResponse = Message<"juece.v1.ExtractStreamResponse"> & 
  * Use `create(ExtractStreamResponseSchema)` to create a new message.
  */
 export const ExtractStreamResponseSchema: GenMessage<ExtractStreamResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 31);
+  messageDesc(file_juece_v1_decision, 33);
 
 /**
  * The outcome of one item. Check `error` first: an absent result reads as empty in some languages.
@@ -1371,7 +1443,7 @@ export type ExtractStreamResponse_Item = Message<"juece.v1.ExtractStreamResponse
  * Use `create(ExtractStreamResponse_ItemSchema)` to create a new message.
  */
 export const ExtractStreamResponse_ItemSchema: GenMessage<ExtractStreamResponse_Item> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 31, 0);
+  messageDesc(file_juece_v1_decision, 33, 0);
 
 /**
  * Which model to describe.
@@ -1392,7 +1464,7 @@ export type InfoRequest = Message<"juece.v1.InfoRequest"> & {
  * Use `create(InfoRequestSchema)` to create a new message.
  */
 export const InfoRequestSchema: GenMessage<InfoRequest> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 32);
+  messageDesc(file_juece_v1_decision, 34);
 
 /**
  * What this server runs.
@@ -1454,7 +1526,7 @@ export type InfoResponse = Message<"juece.v1.InfoResponse"> & {
   version: string;
 
   /**
-   * Those of "noul", "choice" and "score" that the model answers. Empty means all three.
+   * Those of "noul", "choice", "score" and "tags" that the model answers. Empty means the first three.
    *
    * @generated from field: repeated string question_types = 10;
    */
@@ -1473,7 +1545,7 @@ export type InfoResponse = Message<"juece.v1.InfoResponse"> & {
  * Use `create(InfoResponseSchema)` to create a new message.
  */
 export const InfoResponseSchema: GenMessage<InfoResponse> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 33);
+  messageDesc(file_juece_v1_decision, 35);
 
 /**
  * The most that one request, or one item of a stream, may hold.
@@ -1534,7 +1606,7 @@ export type Limits = Message<"juece.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_juece_v1_decision, 34);
+  messageDesc(file_juece_v1_decision, 36);
 
 /**
  * Answers questions about a text, and finds typed spans in it, without generating text.

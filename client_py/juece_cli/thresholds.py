@@ -61,6 +61,8 @@ def thresholds(source: Source, max_error: float, level: float, output: Path | No
     labelled = Counter(one.ask.name for one in run.decisions)
     for ask, certificate in found.certificates.items():
         click.echo(f"{quote(ask.name)}: {_explain(certificate)}", err=as_json)
+        for key, own in certificate.tags.items():
+            click.echo(f"  {quote(key)} by itself: {_explain(own)}", err=as_json)
         if related := labelled[ask.name] - certificate.rows:
             click.echo(f"  Left out for sharing a parent or an id with another row: {related:,}", err=as_json)
     if as_json:
@@ -68,7 +70,8 @@ def thresholds(source: Source, max_error: float, level: float, output: Path | No
     if failed := [one for one in run.decisions if one.error is not None]:
         first = f"The first is {quote(failed[0].id)}: {failed[0].error}"
         click.echo(f"Cases that failed, and count as reviewed: {len(failed):,}. {first}", err=True)
-    if all(certificate.min_confidence is None for certificate in found.certificates.values()):
+    certificates = [one for whole in found.certificates.values() for one in (whole, *whole.tags.values())]
+    if all(certificate.min_confidence is None for certificate in certificates):
         raise click.ClickException(
             "nothing is certified" + (f", so {output} was not written" if output else "")
         )

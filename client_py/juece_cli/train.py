@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from juece_cli.labelled import read_rows, say_unlabelled, with_data
 from juece_cli.layout import with_layout
 from juece_cli.paths import FILE
 from juece_cli.terminal import say
+from juece_server.model.wording import tag_nouls
 from juece_train.glossary import read_glossary
 from juece_train.settings import Resources, Settings
 
@@ -49,9 +50,18 @@ def _with_records(command: _Command) -> _Command:
         data: Sequence[Path], task: Path | None, gold: Sequence[str], layout: Layout, **rest: Any
     ) -> None:
         rows = read_rows(data, load_task(task) if task else Task(), layout, gold)
-        command(records=only_labelled(rows, say_unlabelled) if data else None, **rest)
+        command(records=map(_with_nouls, only_labelled(rows, say_unlabelled)) if data else None, **rest)
 
     return reading
+
+
+def _with_nouls(record: Record) -> Record:
+    """Tags are trained as they are asked: a noul for each."""
+    gold = {ask: label for ask, label in record.gold.items() if ask.type != "tags"}
+    for ask, label in record.gold.items():
+        for noul, yes in zip(tag_nouls(ask), label.values(), strict=True) if ask not in gold else ():
+            gold[noul] = {key: share for key, share in (("false", 1 - yes), ("true", yes)) if share}
+    return replace(record, gold=gold)
 
 
 def _repeats(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, float]:

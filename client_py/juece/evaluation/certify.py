@@ -8,7 +8,8 @@ model does worse.
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -123,5 +124,22 @@ def certify_run(run: Run, max_error: float, level: float) -> Thresholds:
         rows = drawn[name].values()
         confidences = [one.answer.confidence if one.error is None else -1 for one in rows]
         correct = [one.error is None and one.correct for one in rows]
-        certificates[ask] = certify(confidences, correct, max_error, level)
+        tags = _certify_tags(ask, rows, max_error, level) if ask.type == "tags" else {}
+        certificates[ask] = replace(certify(confidences, correct, max_error, level), tags=tags)
     return Thresholds(run.model, run.fingerprint, run.orders, certificates)
+
+
+def _certify_tags(
+    ask: Ask, rows: Iterable[Decision], max_error: float, level: float
+) -> dict[str, Certificate]:
+    """Giving or not giving each tag, as if it were a noul."""
+    seen = [({}, (), ()) if one.error is not None else (one.answer.confidences, *one.keys) for one in rows]
+    return {
+        key: certify(
+            [confidences.get(key, -1) for confidences, _, _ in seen],
+            [key in confidences and (key in wanted) == (key in given) for confidences, wanted, given in seen],
+            max_error,
+            level,
+        )
+        for key, _ in ask.options
+    }

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from juece.errors import InvalidArgumentError
-from juece.evaluation.metrics import MEANS, grouped, numbered, span_counts
+from juece.evaluation.metrics import MEANS, grouped, numbered, span_counts, tag_counts
 from juece.evaluation.runs import Case, Run
 
 RESAMPLES = 2000
@@ -32,8 +32,12 @@ def compare(run: Run, baseline: Run, seed: int = 0) -> dict[str, Any]:
         ]
         for metric in MEANS
     }
-    counts = ((new.parent, span_counts(new), span_counts(old)) for new, old in extractions)
-    ratios["span_f1"] = [(parent, (2 * a, b + c, 2 * d, e + f)) for parent, (a, b, c), (d, e, f) in counts]
+    tagged = [(new, old) for new, old in decisions if new.ask.type == "tags" and new.hard]
+    for name, counts in (
+        ("micro_f1", [(new.parent, tag_counts(new), tag_counts(old)) for new, old in tagged]),
+        ("span_f1", [(new.parent, span_counts(new), span_counts(old)) for new, old in extractions]),
+    ):
+        ratios[name] = [(parent, (2 * a, b + c, 2 * d, e + f)) for parent, (a, b, c), (d, e, f) in counts]
     turned = Counter((old.correct, new.correct) for new, old in decisions if new.hard)
     return {
         "baseline": {"model": baseline.model, "fingerprint": baseline.fingerprint, "orders": baseline.orders},

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from juece import values
 from juece.errors import InvalidArgumentError
+from juece.questions import NO_TAGS
 from juece.requests import NO, YES, Ask, level_key
 from juece.routing.policies import check_share
 from juece.tables import Table
@@ -16,6 +17,7 @@ from juece.values import quote
 
 _WHOLE = re.compile(r"(\d+)([.,]00?)?(e\+00)?")
 _DECIMAL_COMMA = re.compile(r",(?=\d\d?(e|$))")
+_BETWEEN_TAGS = re.compile(r"[;|、\n]")  # beside commas; a key may hold these
 _NOUL = dict.fromkeys(("yes", "y", "1", YES), "true") | dict.fromkeys(("no", "n", "0", NO), "false")
 
 
@@ -26,7 +28,9 @@ class Span(NamedTuple):
 
 
 def as_distribution(gold: Any, ask: Ask) -> dict[str, float]:
-    """The options that have any probability, from one option or from a soft label."""
+    """The options that have any probability, from one option or from a soft label. Of tags, all of them."""
+    if ask.type == "tags":
+        return {key: 0.0 for key, _ in ask.options} | _tags(gold, ask)
     if not isinstance(gold, Mapping):
         return {_option(gold, ask): 1.0}
     if isinstance(gold.get("probabilities"), Mapping):
@@ -37,6 +41,25 @@ def as_distribution(gold: Any, ask: Ask) -> dict[str, float]:
     if not math.isclose(total, 1, abs_tol=0.0101):  # thirds may be written as 0.33
         raise InvalidArgumentError(f"{where} adds up to {total:g}, not 1")
     return {key: share / total for key, share in shares.items() if share}
+
+
+def _tags(gold: Any, ask: Ask) -> dict[str, float]:
+    """From a list, a cell that lists them, or each tag's probability."""
+    if isinstance(gold, Mapping):
+        gold = gold["probabilities"] if isinstance(gold.get("probabilities"), Mapping) else gold
+        where = f"the soft label of question {quote(ask.name)}"
+        shares = ((key, float(p) if isinstance(p, bool) else p) for key, p in gold.items() if p is not None)
+        return {_option(key, ask): check_share(share, where) for key, share in shares}
+    if not isinstance(gold, list | tuple):
+        keys, text = {_plain(key) for key, _ in ask.options}, as_text(gold).strip()
+        if text[:1] + text[-1:] in ("[]", "()", "{}") and _plain(text) not in keys:  # a list saved as text
+            text = re.sub(r"""['"]\s*,?\s*['"]""", ",", text[1:-1]).strip("'\", ")
+        parts = re.split("[,，]", text)
+        gold = [
+            one for part in parts for one in ([part] if _plain(part) in keys else _BETWEEN_TAGS.split(part))
+        ]
+    listed = [one for one in gold if _plain(one)]
+    return {} if [*map(_plain, listed)] == [NO_TAGS] else {_option(one, ask): 1.0 for one in listed}
 
 
 def from_cell(cell: Any, ask: Ask) -> Any:
@@ -115,6 +138,7 @@ def _option(gold: Any, ask: Ask) -> str:
     if len(found) != 1:
         plain = ask.type == "score" and not ask.has_values
         known = f"a level from 0 to {len(keys) - 1}{_advice(ask)}" if plain else f"one of {quote(keys)}"
+        known += f", or {NO_TAGS} by itself" * (ask.type == "tags")
         raise InvalidArgumentError(f"the label {quote(gold)} of question {quote(ask.name)} is not {known}")
     return found[0]
 

@@ -7,13 +7,16 @@ and scikit-learn's.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from statistics import NormalDist, fmean, median
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from juece.evaluation.perturb import flipped_share
 from juece.evaluation.runs import Decision, Extraction
+from juece.results import Answer
 
 BINS = 15
 CURVE_POINTS = 200
@@ -28,8 +31,11 @@ def accuracy(decision: Decision) -> float | None:
 
 
 def nll(decision: Decision) -> float:
-    found = decision.answer.probabilities
-    return -sum(share * math.log(max(found[key], SMALLEST)) for key, share in decision.gold.items())
+    probabilities = decision.answer.probabilities
+    pairs = [(share, probabilities[key]) for key, share in decision.gold.items()]
+    if decision.ask.type == "tags":
+        pairs += [(1 - share, 1 - found) for share, found in pairs]
+    return -sum(share * math.log(max(found, SMALLEST)) for share, found in pairs)
 
 
 def brier(decision: Decision) -> float:
@@ -63,7 +69,25 @@ def decision_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
         if metric in (accuracy, flip_rate):
             found[f"{metric.__name__}_interval"] = interval(*zip(*counted, strict=True)) if counted else None
     found |= {"macro_f1": macro_f1(hard) if hard else None, "ece": ece(hard) if hard else None}
+    tagged = [tag_counts(one) for one in hard if one.ask.type == "tags"]
+    found["micro_f1"] = _rates(*map(sum, zip((0, 0, 0), *tagged, strict=True)))["f1"]
     return found | constant_metrics(decisions)
+
+
+def tag_counts(decision: Decision) -> tuple[int, int, int]:
+    """Right, given and wanted."""
+    labels, answers = decision.keys
+    return len(set(labels) & set(answers)), len(answers), len(labels)
+
+
+def best_threshold(probabilities: ArrayLike, wanted: ArrayLike) -> float | None:
+    """That with the highest F1, midway between two probabilities. None if nothing is wanted."""
+    falling, places, counts = np.unique(np.negative(probabilities).ravel(), False, True, True)
+    right = np.bincount(places, np.ravel(wanted)).cumsum()
+    if not right[-1]:
+        return None
+    last = np.argmax(right / (counts.cumsum() + right[-1]))
+    return float(np.clip(-np.append(falling, 0)[last : last + 2].mean(), 1e-6, 1 - 1e-6))
 
 
 def constant_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
@@ -74,7 +98,9 @@ def constant_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
             ((answer, count),) = labels.most_common(1)
             answers.append(answer)
             right, hard = right + count, hard + labels.total()
-            f1s += [2 * count / (count + labels.total())] + [0.0] * (len(labels) - 1)
+            always = next(one.keys[0] for one in some if one.hard and one.label == answer)
+            wanted = Counter(key for one in some if one.hard for key in one.keys[0])
+            f1s += [2 * times * (key in always) / (times + labels.total()) for key, times in wanted.items()]
         if levels := [_gold_level(one) for one in some if one.ask.type == "score"]:
             middle = median(levels)
             distances += [abs(level - middle) for level in levels]
@@ -88,12 +114,18 @@ def constant_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
 
 def metrics_by_option(hard: Sequence[Decision]) -> dict[str, dict[str, Any]]:
     """For one question, in the order of its options."""
-    labels, answers = Counter(one.label for one in hard), Counter(one.answer.best for one in hard)
-    right = Counter(one.label for one in hard if one.correct)
-    return {
+    pairs = [one.keys for one in hard]
+    labels, answers = (Counter(chain(*side)) for side in zip(*pairs, strict=True))
+    right = Counter(key for wanted, given in pairs for key in wanted if key in given)
+    found = {
         key: {"labels": labels[key], "answers": answers[key]} | _rates(right[key], answers[key], labels[key])
         for key in dict.fromkeys(key for one in hard for key, _ in one.ask.options)
     }
+    for key, row in found.items():
+        if tagged := [one for one in hard if key in one.thresholds]:
+            seen = [one.answer.probabilities[key] for one in tagged], [one.gold[key] for one in tagged]
+            row |= {"threshold": tagged[0].thresholds[key], "best_threshold": best_threshold(*seen)}
+    return found
 
 
 def interval(outcomes: Sequence[float], parents: Sequence[str]) -> tuple[float, float]:
@@ -110,16 +142,25 @@ def interval(outcomes: Sequence[float], parents: Sequence[str]) -> tuple[float, 
     return min(max(low, 0.0), share), max(min(high, 1.0), share)
 
 
-def macro_f1(hard: Sequence[Decision]) -> float:
+def macro_f1(hard: Sequence[Decision]) -> float | None:
     """Over the options that are ever gold or answered. Each question's options are classes of their own."""
-    named = Counter((one.ask.name, key) for one in hard for key in (one.label, one.answer.best))
-    right = Counter((one.ask.name, one.label) for one in hard if one.correct)
-    return fmean(2 * right[option] / count for option, count in named.items())
+    pairs = [(one.ask.name, *one.keys) for one in hard]
+    named = Counter((name, key) for name, wanted, given in pairs for key in wanted + given)
+    right = Counter((name, key) for name, wanted, given in pairs for key in wanted if key in given)
+    return fmean(2 * right[option] / count for option, count in named.items()) if named else None
+
+
+def _chance(answer: Answer) -> float:
+    """The probability of the answer. Tags are taken to be independent."""
+    if answer.type != "tags":
+        return max(answer.probabilities.values())
+    given = answer.tags
+    return math.prod(found if key in given else 1 - found for key, found in answer.probabilities.items())
 
 
 def reliability(hard: Sequence[Decision]) -> list[dict[str, Any]]:
     """The bins of the top probability that hold any decision."""
-    tops = [(max(one.answer.probabilities.values()), one.correct) for one in hard]
+    tops = [(_chance(one.answer), one.correct) for one in hard]
     return [
         {
             "low": index / BINS,

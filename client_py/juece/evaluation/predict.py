@@ -12,12 +12,12 @@ from juece.evaluation.records import Record
 from juece.evaluation.runs import Decision, Extraction, Run
 from juece.questions import Item, Question
 from juece.requests import Ask
-from juece.results import Result, StreamItem
+from juece.results import Answer, Result, StreamItem
 from juece.task_file import Task
 from juece.values import quote
 
 R = TypeVar("R", bound=Result)
-Answers: TypeAlias = dict[str, dict[str, float]]  # each question's probabilities
+Answers: TypeAlias = dict[str, Answer]
 
 
 def predict(
@@ -114,18 +114,14 @@ class _Session:
     def _answers(self, items: Iterator[Item]) -> Iterator[Answers | str]:
         if self._task.tournament is None:
             for result in map(self._checked, self._client.decide_stream(items, orders=self._task.orders)):
-                yield (
-                    result
-                    if isinstance(result, str)
-                    else {n: a.probabilities for n, a in result.answers.items()}
-                )
+                yield result if isinstance(result, str) else result.answers
             return
         ((name, question),) = self._task.questions.items()
         games = (Item("", item.state, question=_only(item, name)) for item in items)
         for game in map(
             self._checked, self._client.tournament_stream(games, question, **self._task.tournament)
         ):
-            yield game if isinstance(game, str) else {name: game.ranking}
+            yield game if isinstance(game, str) else {name: Answer("choice", game.ranking)}
 
     def _checked(self, reply: StreamItem[R]) -> R | str:
         if reply.result is None:
@@ -141,18 +137,15 @@ def _about(record: Record, text: str) -> dict[str, Any]:
 
 def _answered(ask: Ask, tries: Sequence[Answers]) -> dict[str, Any]:
     given, *others = (one[ask.name] for one in tries if ask.name in one)
-    return {"probabilities": given, "reordered": tuple(max(one, key=one.__getitem__) for one in others)}
+    reordered = tuple(one.best for one in others)
+    return {"probabilities": given.probabilities, "thresholds": given.thresholds, "reordered": reordered}
 
 
 def _item(record: Record, asks: Sequence[Ask]) -> Item:
-    return Item("", record.state, questions={ask.name: _as_question(ask) for ask in asks})
+    return Item("", record.state, questions={ask.name: ask.question for ask in asks})
 
 
 def _only(item: Item, name: str) -> Question:
     if not item.questions or list(item.questions) != [name]:
         raise FailedPreconditionError("the task is a tournament, but a row has other questions of its own")
     return item.questions[name]
-
-
-def _as_question(ask: Ask) -> Question:
-    return {"type": ask.type, "instructions": ask.instructions, "criteria": ask.criteria}

@@ -231,7 +231,7 @@ class _Reader:
                 raise InvalidArgumentError(
                     f"gold has {quote(list(given))}, but none is the name of a question"
                 )
-        elif "gold" in self.table.columns and not self._named and isinstance(given, list | None):
+        elif "gold" in self.table.columns and not self._named and _labels_no_question(given, asks):
             return {}
         else:
             labels = {ask: pick(cells, self._gold_column(ask.name, len(asks) == 1)) for ask in asks}
@@ -282,6 +282,13 @@ def _is_list(score: Question) -> bool:
     """Whether a score leaves its levels' values unsaid."""
     criteria = score["criteria"] if isinstance(score, Mapping) else score.criteria
     return not isinstance(criteria, Mapping)
+
+
+def _labels_no_question(gold: Any, asks: Sequence[Ask]) -> bool:
+    """A list is of spans, unless it can be the tags of the only question."""
+    if isinstance(gold, list) and [ask.type for ask in asks] == ["tags"]:
+        return any(isinstance(one, Mapping) for one in gold)
+    return isinstance(gold, list | None)
 
 
 def _holds_spans(cell: Any) -> bool:

@@ -15,6 +15,7 @@ _DECISIONS = {
     "accuracy": ("Accuracy", ".1%"),
     "constant_accuracy": ("Constant", ".1%"),
     "constant_answer": ("Always", ""),
+    "micro_f1": ("Micro F1", ".1%"),
     "macro_f1": ("Macro F1", ".1%"),
     "constant_macro_f1": ("Constant F1", ".1%"),
     "ece": ("ECE", ".1%"),
@@ -31,6 +32,8 @@ _OPTIONS = {
     "precision": ("Precision", ".1%"),
     "recall": ("Recall", ".1%"),
     "f1": ("F1", ".1%"),
+    "threshold": ("Threshold", ".3g"),
+    "best_threshold": ("Best here", ".3g"),
 }
 _SPANS = {
     "gold_spans": ("Gold spans", ","),
@@ -77,14 +80,15 @@ def html(report: Mapping[str, Any]) -> str:
 
 def _table(title: str, groups: list[tuple[str, Any]], columns: Mapping[str, tuple[str, str]]) -> Table:
     def has_news(key: str) -> bool:
-        return any(row[key] if key == "soft" else row[key] is not None for _, row in groups)
+        return any(row[key] if key == "soft" else row.get(key) is not None for _, row in groups)
 
     shown = {key: column for key, column in columns.items() if has_news(key)}
     rows = [
-        [name, *(_cell(row[key], form, row.get(f"{key}_interval")) for key, (_, form) in shown.items())]
+        [name, *(_cell(row.get(key), form, row.get(f"{key}_interval")) for key, (_, form) in shown.items())]
         for name, row in groups
     ]
     note = "Constant is the score of giving every row the same answer." * ("constant_accuracy" in shown)
+    note += " Accuracy counts a row of tags as right only if all are." * ("micro_f1" in shown)
     return Table([title, *(heading for heading, _ in shown.values())], rows, note)
 
 

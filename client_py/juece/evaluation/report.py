@@ -49,8 +49,10 @@ def summary(cases: Sequence[Case]) -> dict[str, Any]:
 
 def _details(hard: Sequence[Decision]) -> dict[str, Any]:
     wrong = (one for one in hard if not one.correct)
+    # Tags are confused as whole cells.
+    cells = (cell for one in hard if one.ask.type == "tags" for cell in (one.label, one.answer.best))
     return {
-        "options": list(dict.fromkeys(key for one in hard for key, _ in one.ask.options)),
+        "options": list(dict.fromkeys([*(key for one in hard for key, _ in one.ask.options), *cells])),
         "reliability": metrics.reliability(hard),
         "risk_coverage": metrics.risk_coverage(hard),
         "confusion": metrics.confusion(hard),

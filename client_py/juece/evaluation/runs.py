@@ -1,6 +1,6 @@
 """A model's answers beside the gold labels: all that scoring needs, and the file that keeps it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeAlias
 
@@ -32,6 +32,7 @@ class Decision(Case):
     probabilities: Distribution | None = None  # in the order of the options
     reordered: tuple[str, ...] = ()  # the answer under each shuffle of the options
     picked: bool = False  # the row is not from a random sample
+    thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]] = field(default_factory=dict)  # of tags
 
     def __post_init__(self) -> None:
         if self.error is None and not self.gold.keys() <= (self.probabilities or {}).keys():
@@ -39,19 +40,30 @@ class Decision(Case):
 
     @property
     def answer(self) -> Answer:
-        return Answer(self.ask.type, self.probabilities or {})
+        return Answer(self.ask.type, self.probabilities or {}, thresholds=self.thresholds)
 
     @property
     def label(self) -> str:
-        return max(self.gold, key=self.gold.__getitem__)
+        return Answer(self.ask.type, self.gold).best
+
+    @property
+    def keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Those in the label, and those in the answer."""
+        if self.ask.type == "tags":
+            return Answer("tags", self.gold).tags, self.answer.tags
+        return (self.label,), (self.answer.best,)
 
     @property
     def hard(self) -> bool:
+        if self.ask.type == "tags":
+            return set(self.gold.values()) <= {0, 1}
         return self.gold[self.label] >= 1 - 1e-6
 
     @property
     def correct(self) -> bool:
-        """Under a soft label, any of its likeliest options is."""
+        """Under a soft label, any of its likeliest options is. Tags must all be right."""
+        if self.ask.type == "tags":
+            return self.answer.best == self.label
         return self.gold.get(self.answer.best) == self.gold[self.label]
 
 

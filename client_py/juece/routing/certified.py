@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from juece import values
 from juece.errors import FailedPreconditionError, InvalidArgumentError
 from juece.questions import Question
-from juece.requests import Ask, as_asks, as_count
+from juece.requests import Ask, as_asks, as_count, tags_ask
 from juece.results import Answer, DecideResult
 from juece.routing.policies import Answered, Confident, OnQuestion, Route, check_share
 from juece.values import quote
@@ -27,6 +27,8 @@ class Certificate:
     rows: int
     accepted: int
     wrong: int  # among the accepted
+    # Of tags. The fields above are for the whole answer, and these for each tag's own yes or no.
+    tags: Mapping[str, "Certificate"] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,12 @@ class Certified(OnQuestion):
             return "review", "no threshold is certified"
         route, rule = Confident(self.question, self.certificate.min_confidence).judge(answer)
         return route, f"{rule} (certified)"
+
+    def unsure(self, answer: Answer) -> tuple[str, ...]:
+        """The tags, given or not, that their own certificates do not cover."""
+        needed = {key: own.min_confidence for key, own in self.certificate.tags.items()}
+        found = answer.confidences.items()
+        return tuple(key for key, sure in found if (least := needed.get(key)) is None or not sure >= least)
 
 
 @dataclass(frozen=True)
@@ -83,8 +91,9 @@ class Thresholds:
             "fingerprint": self.fingerprint,
             "orders": self.orders,
             "questions": [
-                dict(zip(Ask._fields, ask.stored, strict=False)) | asdict(c)
-                for ask, c in self.certificates.items()
+                dict(zip(Ask._fields, ask.stored, strict=False))
+                | asdict(one, dict_factory=_without_empty_tags)
+                for ask, one in self.certificates.items()
             ],
         }
         return json.dumps(document, ensure_ascii=False, indent=1) + "\n"
@@ -122,16 +131,35 @@ def load_thresholds(
     return thresholds.policies(questions, orders=orders, fingerprint=fingerprint)
 
 
+def _without_empty_tags(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if value != {}}
+
+
 def _entry(entry: Mapping[str, Any]) -> tuple[Ask, Certificate]:
     name, instructions, _ = (values.text(entry[key], key) for key in ("name", "instructions", "type"))
     pairs = (values.sequence(pair, "an option") for pair in values.sequence(entry["options"], "options"))
     options = tuple((values.text(key, "a key"), values.text(about, "a description")) for key, about in pairs)
+    ask = Ask(name, entry["type"], instructions, options)
+    if ask.type != "tags":
+        return ask, _certificate(entry)
+    given = (
+        values.sequence(pair, "a threshold")
+        for pair in values.sequence(entry.get("thresholds", ()), "thresholds")
+    )
+    ask = tags_ask(name, instructions, options, {values.text(key, "a key"): cut for key, cut in given})
+    listed = values.mapping(entry["tags"], "tags")
+    return ask, _certificate(
+        entry, {key: _certificate(values.mapping(listed[key], "a tag")) for key, _ in options}
+    )
+
+
+def _certificate(entry: Mapping[str, Any], tags: Mapping[str, Certificate] | None = None) -> Certificate:
     least = (
         None if entry["min_confidence"] is None else check_share(entry["min_confidence"], "min_confidence")
     )
     max_error, level = (check_share(entry[key], key) for key in ("max_error", "level"))
-    counts = (as_count(entry[key], key) for key in ("rows", "accepted", "wrong"))
-    return Ask(name, entry["type"], instructions, options), Certificate(least, max_error, level, *counts)
+    rows, accepted, wrong = (as_count(entry[key], key) for key in ("rows", "accepted", "wrong"))
+    return Certificate(least, max_error, level, rows, accepted, wrong, tags or {})
 
 
 def _check_model(certified: str, serving: str) -> None:

@@ -1,14 +1,14 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 import tenacity
 
-from juece._client.calls import Call, Inputs, StreamCall
+from juece._client.calls import Call, Inputs, StreamCall, each
 from juece._client.connection import Connection
 from juece._client.replicas import FIRST_LOOK_UP
 from juece._client.stream import TICK, Stream
@@ -71,19 +71,9 @@ async def _reply(call: Any) -> Any:
 
 async def _feed(inputs: Inputs, stream: Stream[T]) -> None:
     try:
-        async for value in _each(inputs):
+        async for value in each(inputs):
             if room := stream.put(value):
                 await asyncio.wrap_future(room)
         stream.end()
     except Exception as error:
         stream.end(error)
-
-
-async def _each(inputs: Inputs) -> AsyncIterator[Any]:
-    if isinstance(inputs, AsyncIterable):
-        async for value in inputs:
-            yield value
-    else:
-        for value in inputs:
-            yield value
-            await asyncio.sleep(0)  # a slow generator must not hold up the caller's tasks

@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import queue
 import threading
@@ -5,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from juece import Client, Item, Noul, UnavailableError
-from juece.routing import Cascade, Confident, Stage
+from juece import AsyncClient, Client, InvalidArgumentError, Item, Noul, UnavailableError
+from juece.routing import AsyncCascade, Cascade, Confident, Stage
 from tests.servers import free_port, until
 
 QUESTIONS = {"q": Noul("Yes?")}
@@ -64,3 +65,53 @@ def test_leaving_an_endless_stream_ends_its_threads(hashed_client):
     until(
         lambda: not [t for t in set(threading.enumerate()) - before if "feed" in t.name or "Pool" in t.name]
     )
+
+
+def test_the_async_form_gives_the_same(hashed, hashed_client):
+    inputs = [*STATES, Item("x", "text", questions={"q": Noul("Another?")}), None]
+
+    async def source():
+        for value in inputs:
+            yield value
+        raise OSError("the disk is gone")
+
+    async def run():
+        async with AsyncClient(hashed.target) as client:
+            cascade, streamed = AsyncCascade(Stage(client, PICKY), Stage(client, EASY)), []
+            with pytest.raises(OSError, match="disk"):
+                async for routed in cascade.decide_stream(source(), QUESTIONS):
+                    streamed.append(routed)
+            return streamed, [await cascade.decide(state, QUESTIONS) for state in STATES[:8]]
+
+    def words(routes):
+        return [(one.id, one.stage, one.outcome.rule, one.outcome.answer) for one in routes]
+
+    streamed, single = asyncio.run(run())
+    cascade = Cascade(Stage(hashed_client, PICKY), Stage(hashed_client, EASY))
+    assert words(streamed) == words(cascade.decide_stream(inputs, QUESTIONS))
+    assert words(single) == words(cascade.decide(state, QUESTIONS) for state in STATES[:8])
+    assert {one.stage for one in single} == {0, 1}
+
+
+def test_an_async_stream_waits_for_no_input_and_leaves_no_task(replica):
+    async def quiet():
+        for state in STATES:
+            yield state
+        await asyncio.Event().wait()
+
+    async def run():
+        async with AsyncClient(replica("small", "large").target) as client:
+            cascade = AsyncCascade(Stage(client, PICKY), Stage(client, EASY, model="large"))
+            stream = cascade.decide_stream(quiet(), QUESTIONS)
+            assert (await anext(stream)).result.model == "large"
+            await stream.aclose()
+            await asyncio.sleep(0)
+            assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(run())
+
+
+def test_each_form_refuses_the_others_clients():
+    for cascade, client in (Cascade, AsyncClient()), (AsyncCascade, Client()):
+        with pytest.raises(InvalidArgumentError, match="which needs"):
+            cascade(Stage(client, EASY))

@@ -1,6 +1,7 @@
 """The methods of Client, AsyncClient and Pipeline, written once. Each turns its arguments into a request."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeAlias, TypedDict, Unpack, cast
 
@@ -103,6 +104,16 @@ def check_inputs(inputs: object) -> None:
         )
     if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | AsyncIterable):
         raise values.wrong_type(inputs, "a stream's input", "a list or an iterator of inputs")
+
+
+async def each(inputs: Inputs) -> AsyncIterator[Any]:
+    if isinstance(inputs, AsyncIterable):
+        async for value in inputs:
+            yield value
+    else:
+        for value in inputs:
+            yield value
+            await asyncio.sleep(0)  # a slow generator must not hold up the caller's tasks
 
 
 def decide(

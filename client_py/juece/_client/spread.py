@@ -56,7 +56,7 @@ class Leg:
     def room(self) -> int:
         return FEW + int(self._pace) - len(self.sent) if self.request_id else 0
 
-    def receive(self, response: Any, model: str) -> None:
+    def receive(self, response: Any, model: str = "") -> None:
         for item in response.items:
             if not self.sent or self.sent[0].message.id != item.id:
                 raise JueceError("the server answered out of order")

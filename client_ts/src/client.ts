@@ -12,7 +12,7 @@ import {
   writeTypes,
 } from "./questions.js";
 import * as results from "./results.js";
-import { type Inputs, Stream, type StreamItem } from "./stream.js";
+import { type Inputs, type Own, Stream, type StreamItem } from "./stream.js";
 import { type Json, text, value } from "./values.js";
 
 const { method } = pb.DecisionService;
@@ -53,7 +53,9 @@ export class Client {
   ): Promise<results.DecideResult<Q>> {
     const request = { ...decideRequest(state, options), ...decideShared(questions, options) };
     if (options.text !== undefined) request.text = text(options.text, "text");
-    return results.readDecide(await this.#connection.call(method.decide, request, options), request);
+    return this.#connection.call(method.decide, request, options, (reply) =>
+      results.readDecide<Q>(reply, request),
+    );
   }
 
   /** Plays a choice in groups, of which the best advance, until one final question is left. */
@@ -63,13 +65,15 @@ export class Client {
     options: TournamentOptions = {},
   ): Promise<results.TournamentResult<K>> {
     const request = { ...tournamentRequest(state, options), question: writeQuestion("question", question) };
-    return results.readTournament(await this.#connection.call(method.tournament, request, options));
+    return this.#connection.call(method.tournament, request, options, results.readTournament<K>);
   }
 
   /** Finds spans of the given types. The model follows their descriptions much more than their names. */
   async extract(source: string, types: Types, options: ExtractOptions = {}): Promise<results.ExtractResult> {
     const request = { ...extractRequest(source, options), types: writeTypes(types) };
-    return results.readExtract(await this.#connection.call(method.extract, request, options), request);
+    return this.#connection.call(method.extract, request, options, (reply) =>
+      results.readExtract(reply, request),
+    );
   }
 
   /** Picks the query's intent, then finds that intent's slots. */
@@ -84,24 +88,29 @@ export class Client {
       intents: writeIntents(schema),
       threshold: options.threshold,
     });
-    return results.readFillSlots(await this.#connection.call(method.fillSlots, request, options), request);
+    return this.#connection.call(method.fillSlots, request, options, (reply) =>
+      results.readFillSlots(reply, request),
+    );
   }
 
-  /** Describes the model, the engine and the limits. */
+  /** Describes the model, the engine and the limits, and lists the models that the caller may use. */
   info(options: CallOptions = {}): Promise<pb.InfoResponse> {
-    return this.#connection.call(method.info, {}, options);
+    return this.#connection.call(method.info, {}, options, (reply) => reply);
   }
 
-  /** `decide` for each state or Item, in input order. */
-  async *decideStream<Q extends Questions>(
+  /** `decide` for each state or Item, in input order. `questions` are for those that have none, and type the results. */
+  async *decideStream<Q extends Questions = Questions>(
     states: Inputs<Json>,
-    questions: Q,
+    questions?: Q,
     options: DecideOptions = {},
   ): AsyncGenerator<StreamItem<results.DecideResult<Q>>, void> {
     const rpc = {
       method: method.decideStream,
       shared: decideShared(questions, options),
-      write: (state: Json) => decideRequest(state, options),
+      write: (state: Json, own: Own) => ({
+        ...decideRequest(state, options),
+        ...decideShared(own.questions, own),
+      }),
       read: results.readDecide<Q>,
     };
     yield* new Stream(this.#connection, rpc, options).run(states);
@@ -116,7 +125,10 @@ export class Client {
     const rpc = {
       method: method.tournamentStream,
       shared: { question: writeQuestion("question", question) },
-      write: (state: Json) => tournamentRequest(state, options),
+      write: (state: Json, own: Own) => ({
+        ...tournamentRequest(state, options),
+        question: own.question && writeQuestion("question", own.question),
+      }),
       read: results.readTournament<K>,
     };
     yield* new Stream(this.#connection, rpc, options).run(states);
@@ -125,13 +137,16 @@ export class Client {
   /** `extract` for each text or Item, in input order. */
   async *extractStream(
     texts: Inputs<string>,
-    types: Types,
+    types: Types = [],
     options: ExtractOptions = {},
   ): AsyncGenerator<StreamItem<results.ExtractResult>, void> {
     const rpc = {
       method: method.extractStream,
       shared: { types: writeTypes(types) },
-      write: (source: string) => extractRequest(source, options),
+      write: (source: string, own: Own) => ({
+        ...extractRequest(source, options),
+        types: writeTypes(own.types ?? []),
+      }),
       read: results.readExtract,
     };
     yield* new Stream(this.#connection, rpc, options).run(texts);
@@ -143,7 +158,7 @@ export class Client {
   }
 }
 
-function decideShared(questions: Questions, { types = [] }: DecideOptions) {
+function decideShared(questions: Questions = {}, { types = [] }: { types?: Types }) {
   return { questions: writeQuestions(questions), types: writeTypes(types) };
 }
 

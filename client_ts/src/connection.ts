@@ -12,12 +12,18 @@ import {
 } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
 import { status as Code } from "@grpc/grpc-js";
-import { CutError, JueceError, invalid, messageOf, tooLarge } from "./errors.js";
+import { CutError, JueceError, checkEcho, invalid, lacksModel, messageOf, tooLarge } from "./errors.js";
+import type { Model } from "./gen/juece/v1/decision_pb.js";
+import { type Metadata, REQUEST_ID, checkMetadata } from "./metadata.js";
+import { withId } from "./results.js";
+import { text } from "./values.js";
 
 const DEFAULT_TIMEOUT_MS = 120_000;
 const FIRST_CONTACT_MS = 3000; // with no timeout given, a server that has never answered is probably not there
 const MAX_MESSAGE_BYTES = 4 << 20;
 const LOCAL = /^(unix:|(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$)/;
+// The channel does not say how many replicas a name has, so it is asked this often and this long for a model.
+const [SEARCH_TRIES, SEARCH_MS] = [16, 1000];
 
 /** The contents of PEM files. `ca` defaults to the public roots; `cert` and `key` are for mutual TLS. */
 export interface Tls {
@@ -27,6 +33,10 @@ export interface Tls {
 }
 
 export interface ClientOptions {
+  /** The served model for calls that name none. */
+  model?: string;
+  /** Goes with every call. */
+  metadata?: Metadata;
   /** Defaults to $JUECE_API_KEY. Without `tls` it is sent only to this machine, unless `insecure` is set. */
   apiKey?: string;
   tls?: Tls | boolean;
@@ -38,6 +48,12 @@ export interface ClientOptions {
 }
 
 export interface CallOptions {
+  /** The name of a served model, in place of the client's. */
+  model?: string;
+  /** Names the call in the server's log. */
+  requestId?: string;
+  /** Beside the client's. */
+  metadata?: Metadata;
   /** Replaces the client's. For a stream it bounds each wait for a lost server. */
   timeoutMs?: number;
   /** Cancels the call, which then throws the signal's reason. */
@@ -48,7 +64,7 @@ export class Connection {
   /** Whether a server has ever answered. */
   reached = false;
   readonly #channel: grpc.Client;
-  readonly #metadata = new grpc.Metadata();
+  readonly #metadata: Map<string, string | Buffer>;
   readonly #cancels = new Set<() => void>();
   #closed = false;
 
@@ -64,6 +80,7 @@ export class Connection {
       const message = `the API key would travel to ${target} in clear: use TLS, or the insecure option`;
       throw new JueceError(Code.FAILED_PRECONDITION, message);
     }
+    this.#metadata = checkMetadata(options.metadata);
     if (key) this.#metadata.set("authorization", `Bearer ${key}`);
     const tls = options.tls === true ? {} : options.tls;
     const credentials = tls
@@ -81,40 +98,61 @@ export class Connection {
     });
   }
 
-  async call<I extends DescMessage, O extends DescMessage>(
+  async call<I extends DescMessage, O extends DescMessage, R extends object>(
     method: DescMethod & { input: I; output: O },
     request: MessageInitShape<I>,
     options: CallOptions,
-  ): Promise<MessageShape<O>> {
-    const [bytes, tries] = [encode<I>(method.input, request), new Tries(this, options)];
+    read: (reply: MessageShape<O>) => R,
+  ): Promise<R> {
+    const [model, metadata] = [this.model(options), this.metadata(options)];
+    const [bytes, tries] = [encode<I>(method.input, { ...request, model }), new Tries(this, options)];
     for (;;) {
       this.check(options.signal);
       try {
+        let requestId: string | undefined;
         const reply = await new Promise<Buffer>((resolve, reject) => {
           const call = this.#channel.makeUnaryRequest(
             path(method),
             same,
             same,
             bytes,
-            this.#metadata,
+            metadata,
             { deadline: Date.now() + tries.leftMs },
             (error, reply) => (error ? reject(error) : resolve(reply!)),
           );
+          call.once("status", (status) => (requestId = idIn(status.metadata)));
           this.#watch(call, options.signal);
         });
         this.reached = true;
-        return fromBinary<O>(method.output, reply);
+        const message = fromBinary<O>(method.output, reply);
+        checkEcho((message as { model?: Model }).model, model);
+        return withId(read(message), requestId);
       } catch (failure) {
         const error = this.translate(failure, options.signal);
-        if (!isPassing(error)) throw error;
+        if (!isPassing(error) && !lacksModel(error)) throw error;
         await tries.pause(error);
       }
     }
   }
 
-  open(method: DescMethod, signal?: AbortSignal): grpc.ClientDuplexStream<Buffer, Buffer> {
+  model(options: CallOptions): string {
+    return text(options.model ?? "", "model") || text(this.options.model ?? "", "model");
+  }
+
+  metadata(options: CallOptions): grpc.Metadata {
+    const all = new grpc.Metadata();
+    for (const pair of [...this.#metadata, ...checkMetadata(options.metadata, options.requestId)])
+      all.set(...pair);
+    return all;
+  }
+
+  open(
+    method: DescMethod,
+    metadata: grpc.Metadata,
+    signal?: AbortSignal,
+  ): grpc.ClientDuplexStream<Buffer, Buffer> {
     this.check(signal);
-    const call = this.#channel.makeBidiStreamRequest(path(method), same, same, this.#metadata);
+    const call = this.#channel.makeBidiStreamRequest(path(method), same, same, metadata);
     this.#watch(call, signal);
     return call.on("error", () => {}); // the reader sees it, unless it has left
   }
@@ -137,7 +175,7 @@ export class Connection {
     if (failure instanceof JueceError) return failure;
     const { code, details, metadata } = failure as grpc.ServiceError;
     if (!metadata) throw failure;
-    const requestId = metadata.get("x-request-id")[0]?.toString();
+    const requestId = idIn(metadata);
     if (requestId === undefined) {
       if (code === Code.UNKNOWN && /\b413\b/.test(details)) return tooLarge(this.target);
       if (code === Code.INTERNAL && details.includes("RST_STREAM")) {
@@ -174,6 +212,7 @@ export class Connection {
 export class Tries {
   #start = performance.now();
   #backoffMs = 100;
+  #search?: { tries: number; until: number };
   readonly #givenMs?: number;
 
   constructor(
@@ -196,6 +235,7 @@ export class Tries {
   /** Waits until the next try, or throws the error if there will be none. */
   async pause(error: JueceError): Promise<void> {
     const { connection, options } = this;
+    if (lacksModel(error)) return this.#searchOn(error);
     const wait =
       error.retryAfterMs === undefined
         ? this.#backoffMs * Math.random()
@@ -206,6 +246,22 @@ export class Tries {
     if (connection.options.retry === false || wait >= left) throw error;
     await sleep(wait, undefined, { signal: options.signal }).catch(() => connection.check(options.signal));
   }
+
+  /** The channel gives the next try to the next replica. */
+  async #searchOn(error: JueceError): Promise<void> {
+    const search = (this.#search ??= {
+      tries: 0,
+      until: performance.now() + Math.min(SEARCH_MS, this.leftMs / 2),
+    });
+    const { target, options } = this.connection;
+    const single = LOCAL.test(target) || options.retry === false;
+    if (single || ++search.tries === SEARCH_TRIES || performance.now() > search.until) throw error;
+    await sleep(4 * search.tries * Math.random()); // a replica may still be connecting
+  }
+}
+
+export function idIn(metadata: grpc.Metadata): string | undefined {
+  return metadata.get(REQUEST_ID)[0]?.toString();
 }
 
 export function isPassing(error: JueceError): boolean {

@@ -24,6 +24,21 @@ export class JueceError extends Error {
 /** Something between the client and the server reset the call, or refused it for its size. */
 export class CutError extends JueceError {}
 
+/** The server ignored the name of the model. */
+export class OldServerError extends JueceError {}
+
+export function checkEcho(answered: { name: string; requested: string } | undefined, model: string): void {
+  if (!model || answered?.requested === model) return;
+  const swap = `${JSON.stringify(answered?.name)} answered a call for ${JSON.stringify(model)}`;
+  const message = `the server is too old to know models by name: ${swap}. Upgrade it, or name no model`;
+  throw new OldServerError(Code.FAILED_PRECONDITION, message);
+}
+
+/** During a rollout, another replica may have it. */
+export function lacksModel(error: JueceError): boolean {
+  return error.code === Code.NOT_FOUND || error instanceof OldServerError;
+}
+
 export function tooLarge(target: string): JueceError {
   const advice = "in nginx, set client_max_body_size 0";
   return new CutError(

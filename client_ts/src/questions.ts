@@ -192,7 +192,7 @@ function writeType(name: string, description?: string | null): pb.EntityType {
 }
 
 /** A misspelt field in a task file would change the prompt, and the compiler never sees that file. */
-function checkFields(given: unknown, where: string, allowed: string[]): void {
+export function checkFields(given: unknown, where: string, allowed: string[]): void {
   if (typeof given !== "object" || given === null) throw invalid(`${where} must be an object`);
   const unknown = Object.keys(given).find((key) => !allowed.includes(key));
   if (unknown !== undefined) throw unknownField(where, unknown, allowed);

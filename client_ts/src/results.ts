@@ -63,6 +63,8 @@ interface Result {
   model: string;
   /** Changes with the weights, the temperature, the prompt and the precision. */
   fingerprint: string;
+  /** Finds the call in the server's log. It is not enumerable, so JSON and comparisons leave it out. */
+  readonly requestId?: string;
 }
 
 export interface ExtractResult extends Result {
@@ -90,6 +92,10 @@ export interface FillSlotsResult extends Result {
   slots: Map<string, string>;
   /** Highest score first, labelled with the slot's key. */
   spans: Entity[];
+}
+
+export function withId<R extends object>(result: R, requestId?: string): R {
+  return Object.defineProperty(result, "requestId", { value: requestId });
 }
 
 export function readDecide<Q extends Questions>(

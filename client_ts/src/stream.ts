@@ -1,21 +1,32 @@
 // A stream that keeps its unanswered items, and sends them again on a new connection.
 
 import { type DescMethod, type Message, fromBinary } from "@bufbuild/protobuf";
-import { type ClientDuplexStream, status as Code } from "@grpc/grpc-js";
-import { type CallOptions, type Connection, Tries, encode, isPassing } from "./connection.js";
-import { CutError, JueceError, invalid, tooLarge } from "./errors.js";
+import { type ClientDuplexStream, type Metadata, status as Code } from "@grpc/grpc-js";
+import { type CallOptions, type Connection, Tries, encode, idIn, isPassing } from "./connection.js";
+import { CutError, JueceError, checkEcho, invalid, lacksModel, tooLarge } from "./errors.js";
 import type * as pb from "./gen/juece/v1/decision_pb.js";
+import { type Choice, type Questions, type Types, checkFields } from "./questions.js";
+import { withId } from "./results.js";
 
 const [MAX_ITEMS, MAX_BYTES] = [2048, 8 << 20]; // read ahead of the results
 const [BATCH_ITEMS, BATCH_BYTES] = [256, 1 << 20];
 // By default nginx cuts a call at 1 MiB. A stream that was cut so goes on in calls of at most this size.
 const PROXY_BYTES = 1_000_000;
 
-/** An input that has its own id. */
+/** What an item may have in place of the stream's. */
+export interface Own {
+  questions?: Questions;
+  /** For `tournamentStream`. */
+  question?: Choice;
+  types?: Types;
+}
+
+/** An input that has its own id, and perhaps its own questions or types. */
 export class Item<S> {
   constructor(
     readonly id: string,
     readonly state: S,
+    readonly own: Own = {},
   ) {}
 }
 
@@ -29,7 +40,7 @@ export type StreamItem<R> =
 export interface Rpc<S, Request, Reply, R> {
   method: DescMethod;
   shared: Record<string, unknown>;
-  write(state: S): Request;
+  write(state: S, own: Own): Request;
   read(reply: Reply, request: Request): R;
 }
 
@@ -44,7 +55,9 @@ interface Replies<Reply> extends Message {
   items: { id: string; outcome: { case: "result"; value: Reply } | { case: "error"; value: pb.Error } }[];
 }
 
-export class Stream<S, Request, Reply, R> {
+export class Stream<S, Request, Reply extends { model?: pb.Model }, R extends object> {
+  readonly #model: string;
+  readonly #metadata: Metadata;
   readonly #shared: Buffer;
   readonly #window: Entry<Request>[] = []; // unanswered, oldest first
   #bytes = 0; // in the window
@@ -55,6 +68,7 @@ export class Stream<S, Request, Reply, R> {
   #ended = false; // no more inputs will come
   #failure?: { thrown: unknown }; // by the caller's iterator
   #call?: ClientDuplexStream<Buffer, Buffer>;
+  #requestId?: string; // of that call
   #flushing?: NodeJS.Immediate;
   #wakeFeeder = () => {};
 
@@ -63,7 +77,8 @@ export class Stream<S, Request, Reply, R> {
     private readonly rpc: Rpc<S, Request, Reply, R>,
     private readonly options: CallOptions,
   ) {
-    this.#shared = encode(rpc.method.input, rpc.shared);
+    [this.#model, this.#metadata] = [connection.model(options), connection.metadata(options)];
+    this.#shared = encode(rpc.method.input, { ...rpc.shared, model: this.#model });
   }
 
   async *run(inputs: Inputs<S>): AsyncGenerator<StreamItem<R>, void> {
@@ -88,7 +103,7 @@ export class Stream<S, Request, Reply, R> {
           continue;
         }
         // gRPC reports some broken connections as INTERNAL.
-        if (error && !isPassing(error) && error.code !== Code.INTERNAL) throw error;
+        if (error && !isPassing(error) && !lacksModel(error) && error.code !== Code.INTERNAL) throw error;
         // A server that accepts streams and never answers them uses up the time as one that is down does.
         if (accepted && (this.#answered > answered || !this.#window.length)) {
           tries = new Tries(this.connection, this.options);
@@ -113,14 +128,15 @@ export class Stream<S, Request, Reply, R> {
     before?: JueceError,
   ): AsyncGenerator<StreamItem<R>, { error?: JueceError; accepted: boolean }> {
     const { connection, options, rpc } = this;
-    const call = connection.open(rpc.method, options.signal);
+    const call = connection.open(rpc.method, this.#metadata, options.signal);
     const timer = setTimeout(
       // The last try may have had only a moment, so the one before it says more.
       () => call.destroy(before ?? connection.unavailable("the stream was not accepted in time")),
       tries.leftMs,
     );
     let acceptedAt = 0;
-    call.once("metadata", () => {
+    call.once("metadata", (metadata) => {
+      this.#requestId = idIn(metadata);
       clearTimeout(timer);
       connection.reached = true;
       acceptedAt = performance.now();
@@ -169,7 +185,7 @@ export class Stream<S, Request, Reply, R> {
   }
 
   #entry(position: string, input: S | Item<S>): Entry<Request> {
-    const { id, state } = input instanceof Item ? input : new Item(position, input);
+    const { id, state, own } = input instanceof Item ? input : new Item(position, input);
     const write = (request?: Request) =>
       encode(
         this.rpc.method.input,
@@ -177,7 +193,8 @@ export class Stream<S, Request, Reply, R> {
         request ? this.#shared.length : 0,
       );
     try {
-      const request = this.rpc.write(state);
+      checkFields(own, `item ${JSON.stringify(id)}`, Object.keys(this.rpc.shared));
+      const request = this.rpc.write(state, own);
       return { id, position, request, bytes: write(request) };
     } catch (error) {
       if (!(error instanceof JueceError)) throw error;
@@ -210,15 +227,22 @@ export class Stream<S, Request, Reply, R> {
   }
 
   #match({ id: position, outcome }: Replies<Reply>["items"][number]): StreamItem<R> {
-    const entry = this.#window.shift();
+    const entry = this.#window[0];
     if (entry?.position !== position) throw new JueceError(Code.UNKNOWN, "the server answered out of order");
-    const { id, request, bytes } = entry;
+    const requestId = this.#requestId;
+    const failure = ({ code, message }: pb.Error) =>
+      Object.assign(new JueceError(code, message), { requestId });
+    if (outcome.case === "result") checkEcho(outcome.value.model, this.#model);
+    // No fault of this item, and the rest would fare no better.
+    else if ([Code.NOT_FOUND, Code.PERMISSION_DENIED].includes(outcome.value.code))
+      throw failure(outcome.value);
+    const { id, request, bytes } = this.#window.shift()!;
     this.#bytes -= bytes.length;
     this.#sent--;
     this.#answered++;
     this.#wakeFeeder();
     if (request instanceof JueceError) return { id, error: request };
-    if (outcome.case === "result") return { id, result: this.rpc.read(outcome.value, request) };
-    return { id, error: new JueceError(outcome.value.code, outcome.value.message) };
+    if (outcome.case === "error") return { id, error: failure(outcome.value) };
+    return { id, result: withId(this.rpc.read(outcome.value, request), requestId) };
   }
 }

@@ -66,3 +66,10 @@ function refuseLoss(_: string, part: unknown): unknown {
   }
   return part;
 }
+
+/** As Python writes a float, which is how the server shows it to the model. */
+export function floatText(number: number): string {
+  const size = Math.abs(number);
+  if (size && (size < 1e-4 || size >= 1e16)) return number.toExponential().replace(/(?<=e.)\d$/, "0$&");
+  return Object.is(number, -0) ? "-0.0" : Number.isInteger(number) ? `${number}.0` : String(number);
+}

@@ -1,6 +1,17 @@
 // What the compiler must accept and refuse. This is checked, never run.
 
-import { Client, Item, choice, noul, score } from "juece";
+import {
+  Client,
+  Item,
+  type JueceError,
+  band,
+  choice,
+  confident,
+  loadThresholds,
+  noul,
+  score,
+  strictest,
+} from "juece";
 
 const client = new Client();
 const questions = {
@@ -38,3 +49,15 @@ for await (const item of client.decideStream(["…", new Item("mine", { text: "�
   item.result.answers;
   if (!item.error) item.result.answers.urgent.noul satisfies number;
 }
+
+const policy = strictest(
+  band("urgent", { review: 0.3, reject: 0.8 }),
+  confident("dept", 0.5, { billing: 0.7 }),
+);
+policy(await client.decide("…", questions, { model: "support" }).catch((error: JueceError) => error));
+policy(await client.tournament("…", questions.dept)).route satisfies "accept" | "review" | "reject";
+for await (const item of client.decideStream([new Item("mine", "…", { questions })])) {
+  loadThresholds("thresholds.json", questions).dept?.(item);
+}
+// @ts-expect-error: spans have no route
+policy(await client.extract("…", ["name"]));

@@ -16,13 +16,16 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	pb "juece/juecev1"
 )
 
 var (
 	target  = flag.String("target", "localhost:50051", "the server's gRPC address")
+	model   = flag.String("model", "", "which of the server's models to ask, if not its default")
 	useTLS  = flag.Bool("tls", false, "use TLS, which any server but a local one needs")
 	timeout = flag.Duration("timeout", 30*time.Second, "for a call over all its tries, or for a lost stream to come back")
 	spans   = flag.Bool("spans", true, "also find names and places, which needs a model with a span head")
@@ -56,6 +59,9 @@ func triageOne(ctx context.Context, client pb.DecisionServiceClient, message str
 	ctx, cancel := context.WithTimeout(ctx, *timeout)
 	defer cancel()
 	result, err := client.Decide(ctx, request(message)) // the service config retries it
+	if err == nil {
+		err = checkModel(*model, result.GetModel())
+	}
 	if err != nil {
 		return err
 	}
@@ -100,6 +106,7 @@ func request(message string) *pb.DecideRequest {
 	}}
 	request := &pb.DecideRequest{
 		State: text(message),
+		Model: *model,
 		Questions: []*pb.Question{
 			{Name: "department", Instructions: text("该由哪个部门处理？"), Kind: &pb.Question_Choice{Choice: departments}},
 			{Name: "urgent", Instructions: text("是否紧急？"), Kind: &pb.Question_Noul{Noul: &pb.Noul{}}},
@@ -109,6 +116,15 @@ func request(message string) *pb.DecideRequest {
 		request.Types = []*pb.EntityType{{Name: "人名", Description: "人的姓名"}, {Name: "地点", Description: "城市或地址"}}
 	}
 	return request
+}
+
+// checkModel refuses the answer of an older server, which ignores the name and answers with its only model.
+func checkModel(requested string, answered *pb.Model) error {
+	if answered.GetRequested() == requested {
+		return nil
+	}
+	const message = "the server is too old to know models by name: %q answered a call for %q"
+	return status.Errorf(codes.FailedPrecondition, message, answered.GetName(), requested)
 }
 
 func text(s string) *pb.Value {

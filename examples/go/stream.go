@@ -183,7 +183,12 @@ func (s *stream) match(item *pb.DecideStreamResponse_Item) error {
 	if done.err == nil {
 		if done.result = item.GetResult(); done.result == nil {
 			done.err = status.Error(codes.Code(item.GetError().Code), item.GetError().Message)
+		} else if err := checkModel(done.request.Model, done.result.Model); err != nil {
+			return err
 		}
+	}
+	if code := status.Code(done.err); code == codes.NotFound || code == codes.PermissionDenied {
+		return done.err // no fault of this item, and the rest would fare no better
 	}
 	return s.handle(done)
 }

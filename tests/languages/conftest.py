@@ -34,10 +34,16 @@ def node():
 
 
 @pytest.fixture(scope="session")
-def go(tmp_path_factory):
-    """The Go example, built on Debian's gRPC sources where they are installed, and else as a module."""
+def go(build_go):
+    """The Go example."""
+    return build_go("juece")
+
+
+@pytest.fixture(scope="session")
+def build_go(tmp_path_factory):
+    """Builds on Debian's gRPC sources where they are installed, and else in the example's module."""
     require(shutil.which("go"), "Go")
-    binary, folder, env = tmp_path_factory.mktemp("go") / "example", ROOT / "examples" / "go", {}
+    folder, env = ROOT / "examples" / "go", {}
     if (DEBIAN_GOPATH / "src/google.golang.org/grpc").exists():
         link = ROOT / ".cache/gopath/src/juece"
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -46,8 +52,13 @@ def go(tmp_path_factory):
         env = {"GO111MODULE": "off", "GOPATH": f"{link.parents[1]}:{DEBIAN_GOPATH}", "CGO_ENABLED": "0"}
     else:
         require((folder / "go.sum").exists(), "`go mod tidy` in examples/go")
-    subprocess.run(["go", "build", "-o", binary, "juece"], cwd=folder, env=os.environ | env, check=True)
-    return Program([binary], folder, {"GRPC_GO_RETRY": "on"})  # Debian's gRPC is too old to have it on
+
+    def build(package):
+        binary = tmp_path_factory.mktemp("go") / "program"
+        subprocess.run(["go", "build", "-o", binary, package], cwd=folder, env=os.environ | env, check=True)
+        return Program([binary], folder, {"GRPC_GO_RETRY": "on"})  # Debian's gRPC is too old to have it on
+
+    return build
 
 
 @pytest.fixture

@@ -4,7 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import reduce
 from numbers import Real
+from operator import add
 from typing import Literal, TypeAlias
 
 from juece.errors import InternalError, InvalidArgumentError, JueceError
@@ -79,7 +81,8 @@ class Band(OnQuestion):
 
     def judge(self, answer: Answer) -> tuple[Route, str]:
         _expect(self.options, answer.probabilities, f"question {quote(self.question)} has no option")
-        risk = sum(answer.probabilities[option] for option in self.options)
+        # Not `sum`, which from Python 3.12 rounds otherwise than the other languages do.
+        risk = reduce(add, (answer.probabilities[option] for option in self.options))
         name = f"P({' or '.join(self.options)})"
         if risk >= self.reject:
             return "reject", f"{name} >= {self.reject:g}"

@@ -11,11 +11,20 @@ export interface Ask {
   type: string;
   instructions: string;
   options: [key: string, description: string][];
+  /** Of the tags that the caller gave one. */
+  thresholds: Map<string, number>;
 }
 
 export function asAsk({ instructions, kind }: pb.Question): Ask {
   const none = instructions?.kind.case === "json" && instructions.kind.value.trim() === "null";
-  return { type: kind.case!, instructions: none ? "" : shown(instructions), options: optionsOf(kind) };
+  const given = kind.case === "tags" ? kind.value.thresholds : [];
+  const thresholds = new Map(given.map(({ key, probability }) => [key, probability]));
+  return {
+    type: kind.case!,
+    instructions: none ? "" : shown(instructions),
+    options: optionsOf(kind),
+    thresholds,
+  };
 }
 
 function optionsOf(kind: pb.Question["kind"]): Ask["options"] {

@@ -5,8 +5,9 @@ import { isDeepStrictEqual } from "node:util";
 import { status as Code } from "@grpc/grpc-js";
 import { type Ask, asAsk } from "./asked.js";
 import { JueceError, invalid, messageOf } from "./errors.js";
-import { type Judge, type Policy, byConfidence, onQuestion, share } from "./policies.js";
+import { type Judge, type Policy, byConfidence, confidences, onQuestion, share } from "./policies.js";
 import { type Questions, writeQuestions } from "./questions.js";
+import type { TagsAnswer } from "./results.js";
 import { text } from "./values.js";
 
 const [FORMAT, VERSION] = ["juece-thresholds", 1];
@@ -22,10 +23,16 @@ export interface Certificate {
   accepted: number;
   /** Among the accepted. */
   wrong: number;
+  /** Of tags. The fields above are for the whole answer, and these for each tag's own yes or no. */
+  tags: Map<string, Certificate>;
 }
 
 /** Accepts what the certificate covers. It throws FAILED_PRECONDITION for a result from another model. */
-export type Certified = Policy & { certificate: Certificate };
+export type Certified = Policy & {
+  certificate: Certificate;
+  /** The tags, given or not, that their own certificates do not cover. */
+  unsure(answer: TagsAnswer): string[];
+};
 
 export interface Settings {
   /** Those that you will ask with. */
@@ -63,7 +70,7 @@ export function parseThresholds(
   for (const { name, ask } of file.entries) {
     const now = asked.get(name);
     if (!now) throw refusal(`for question ${quote(name)}, which is not among ${quote([...asked.keys()])}`);
-    for (const part of ["type", "instructions", "options"] as const) {
+    for (const part of ["type", "instructions", "options", "thresholds"] as const) {
       if (!isDeepStrictEqual(ask[part], now[part]))
         throw refusal(`before the ${part} of question ${quote(name)} changed`);
     }
@@ -85,7 +92,11 @@ function certified({ name, certificate }: Entry, fingerprint: string): Certified
       "the thresholds were certified for decide, not for tournament",
     );
   });
-  return Object.assign(policy, { certificate });
+  const unsure = (answer: TagsAnswer) =>
+    [...confidences(answer)].flatMap(([key, sure]) =>
+      sure >= (certificate.tags.get(key)?.minConfidence ?? Infinity) ? [] : [key],
+    );
+  return Object.assign(policy, { certificate, unsure });
 }
 
 function read(
@@ -121,25 +132,37 @@ function read(
 
 function readEntry(given: unknown): Entry {
   const entry = (given ?? {}) as Record<string, unknown>;
-  const name = text(entry.name, "name");
-  const options = list(entry.options, "options").map((option): [string, string] => {
-    const [key, about, ...more] = list(option, "an option");
-    if (more.length) throw invalid("an option must be a key and a description");
-    return [text(key, "a key"), text(about, "a description")];
-  });
-  const certificate = {
+  const [name, type] = [text(entry.name, "name"), text(entry.type, "type")];
+  const options = pairs(entry.options, "options", text);
+  const thresholds = new Map(type === "tags" ? pairs(entry.thresholds ?? [], "thresholds", share) : []);
+  const [certificate, tags] = [readCertificate(entry), (entry.tags ?? {}) as Record<string, unknown>];
+  for (const [key] of type === "tags" ? options : []) certificate.tags.set(key, readCertificate(tags[key]));
+  return {
+    name,
+    ask: { type, instructions: text(entry.instructions, "instructions"), options, thresholds },
+    certificate,
+  };
+}
+
+function readCertificate(given: unknown): Certificate {
+  const entry = (given ?? {}) as Record<string, unknown>;
+  return {
     minConfidence: entry.min_confidence === null ? null : share(entry.min_confidence, "min_confidence"),
     maxError: share(entry.max_error, "max_error"),
     level: share(entry.level, "level"),
     rows: count(entry.rows, "rows"),
     accepted: count(entry.accepted, "accepted"),
     wrong: count(entry.wrong, "wrong"),
+    tags: new Map(),
   };
-  return {
-    name,
-    ask: { type: text(entry.type, "type"), instructions: text(entry.instructions, "instructions"), options },
-    certificate,
-  };
+}
+
+function pairs<V>(given: unknown, field: string, read: (value: unknown, field: string) => V): [string, V][] {
+  return list(given, field).map((pair) => {
+    const [key, value, ...more] = list(pair, `each of the ${field}`);
+    if (more.length) throw invalid(`${field} must be pairs`);
+    return [text(key, `${field}: a key`), read(value, `${field}: a value`)];
+  });
 }
 
 function list(given: unknown, field: string): unknown[] {

@@ -3,7 +3,7 @@
 import { status as Code } from "@grpc/grpc-js";
 import { JueceError, invalid } from "./errors.js";
 import type { Question } from "./questions.js";
-import type { AnswerTo, DecideResult, TournamentResult } from "./results.js";
+import type { AnswerTo, DecideResult, TagsAnswer, TournamentResult } from "./results.js";
 import type { StreamItem } from "./stream.js";
 import { floatText } from "./values.js";
 
@@ -36,10 +36,12 @@ export function band(
   if (!Array.isArray(options) || !options.length || new Set(options).size < options.length) {
     throw invalid("options must be an array of one or more different keys");
   }
-  const name = `P(${options.join(" or ")})`;
   return onQuestion(question, (answer) => {
     const probabilities = having(options, answer, question);
-    const risk = options.reduce((sum, option) => sum + probabilities.get(option)!, 0);
+    // Of tags, each of which stands alone, the likeliest counts.
+    const counted = answer.type === "tags" ? [highest(options, (key) => probabilities.get(key)!)] : options;
+    const name = `P(${counted.join(" or ")})`;
+    const risk = counted.reduce((sum: number, option: string) => sum + probabilities.get(option)!, 0);
     if (risk >= reject) return ["reject", `${name} >= ${short(reject)}`];
     if (risk >= review) return ["review", `${short(review)} <= ${name} < ${short(reject)}`];
     return ["accept", `${name} < ${short(review)}`];
@@ -72,9 +74,14 @@ export function byConfidence(
   for (const [option, threshold] of own) share(threshold, `byOption: ${JSON.stringify(option)}`);
   return (answer) => {
     // A misspelt key would leave a risky option on the default threshold.
-    const [best] = likeliest(having(own.keys(), answer, question));
-    const [needed, tier] = own.has(best) ? [own.get(best)!, ` for ${best}`] : [atLeast, ""];
-    if (answer.confidence >= needed) return ["accept", `confidence >= ${short(needed)}${tier}`];
+    const best = likeliest(having(own.keys(), answer, question));
+    const found = answer.type === "tags" ? confidences(answer) : new Map([[best, answer.confidence]]);
+    const given = new Set(answer.type === "tags" ? answer.tags : [best]);
+    const ownOf = (key: string) => (given.has(key) ? own.get(key) : undefined);
+    const weakest = highest([...found.keys()], (key) => (ownOf(key) ?? atLeast) - found.get(key)!);
+    const [needed, tier] =
+      ownOf(weakest) === undefined ? [atLeast, ""] : [ownOf(weakest)!, ` for ${weakest}`];
+    if (found.get(weakest)! >= needed) return ["accept", `confidence >= ${short(needed)}${tier}`];
     return ["review", `confidence < ${short(needed)}${tier}`];
   };
 }
@@ -97,6 +104,12 @@ export function onQuestion(question: string, judge: Judge, check?: (result: Answ
   };
 }
 
+/** Of giving or not giving each tag: 0 at its threshold, and 1 at a probability of 0 or 1. */
+export function confidences({ probabilities, thresholds }: TagsAnswer): Map<string, number> {
+  const sure = (found: number, cut: number) => Math.max((found - cut) / (1 - cut), 1 - found / cut);
+  return new Map([...probabilities].map(([key, found]) => [key, sure(found, thresholds.get(key) ?? 0.5)]));
+}
+
 export function share(given: unknown, name: string): number {
   if (typeof given === "number" && given >= 0 && given <= 1) return given;
   throw invalid(
@@ -107,8 +120,9 @@ export function share(given: unknown, name: string): number {
 function answerIn(result: Answered, question: string): AnswerTo<Question> {
   if ("ranking" in result) {
     // All options, as the finalists' odds alone look too sure.
-    const [{ size }, [choice, highest]] = [result.ranking, likeliest(result.ranking)];
-    const confidence = size > 1 ? Math.min(Math.max((size * highest - 1) / (size - 1), 0), 1) : 1;
+    const [{ size }, choice] = [result.ranking, likeliest(result.ranking)];
+    const confidence =
+      size > 1 ? Math.min(Math.max((size * result.ranking.get(choice)! - 1) / (size - 1), 0), 1) : 1;
     return { type: "choice", choice, probabilities: result.ranking, confidence, tournament: true };
   }
   if (Object.hasOwn(result.answers, question)) return result.answers[question]!;
@@ -132,9 +146,13 @@ function missing(complaint: string, key: string, known: string[]): JueceError {
   return invalid(`${complaint} ${JSON.stringify(key)}; it has ${JSON.stringify(known)}`);
 }
 
+function likeliest(probabilities: Map<string, number>): string {
+  return highest([...probabilities.keys()], (key) => probabilities.get(key)!);
+}
+
 /** The earliest on a tie. */
-function likeliest(probabilities: Map<string, number>): [string, number] {
-  return [...probabilities].reduce((best, one) => (one[1] > best[1] ? one : best));
+function highest(keys: readonly string[], measure: (key: string) => number): string {
+  return keys.reduce((best, key) => (measure(key) > measure(best) ? key : best));
 }
 
 /** In six digits, as Python's `:g`. */

@@ -4,6 +4,7 @@ package main
 import (
 	"encoding/json"
 	"os"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -20,6 +21,7 @@ type given struct {
 	AtLeast                                       float64            `json:"at_least"`
 	ByOption                                      map[string]float64 `json:"by_option"`
 	Strictest                                     []given
+	Unsure                                        bool
 	Request                                       json.RawMessage
 }
 
@@ -38,7 +40,11 @@ func (g given) Route(reply routing.Reply) (routing.Outcome, error) {
 	if err != nil {
 		return routing.Outcome{}, err
 	}
-	return policies[g.Certified].Route(reply)
+	outcome, err := policies[g.Certified].Route(reply)
+	if g.Unsure {
+		outcome.Rule = strings.Join(policies[g.Certified].Unsure(outcome.Answer), " ")
+	}
+	return outcome, err
 }
 
 func main() {

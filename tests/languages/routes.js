@@ -13,7 +13,8 @@ function question({ name, instructions, ...kind }) {
   const described = (options ?? valuedLevels)?.map((one) => [one.key ?? one.value, value(one.description)]);
   const sides = { true: value(trueDescription), false: value(falseDescription) };
   const criteria = described ? new Map(described) : (levels?.map(value) ?? sides);
-  return [name, { type, instructions: value(instructions), criteria }];
+  const cuts = kind.tags && { thresholds: Object.fromEntries(kind.tags.thresholds.map(Object.values)) };
+  return [name, { type, instructions: value(instructions), criteria, ...cuts }];
 }
 
 function policyOf(given) {
@@ -31,8 +32,9 @@ for (const { policy, streamed, decide, tournament, error: failed } of await json
     ? readDecide(fromJson(pb.DecideResponseSchema, decide))
     : tournament && readTournament(fromJson(pb.TournamentResponseSchema, tournament));
   try {
-    const { route, rule } = policyOf(policy)(streamed ? { id: "0", result, error } : (error ?? result));
-    print([route, rule]);
+    const made = policyOf(policy);
+    const { route, rule, answer } = made(streamed ? { id: "0", result, error } : (error ?? result));
+    print([route, policy.unsure ? made.unsure(answer).join(" ") : rule]);
   } catch (refusal) {
     print([Code[refusal.code] ?? refusal.name, refusal.message]);
   }

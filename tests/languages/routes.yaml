@@ -2,6 +2,7 @@
 #
 # A case is [policy, reply, outcome]. The outcome is a route with its rule, or an error's code with words from its
 # message. A reply has each question's probabilities, a bare number being a yes, or else a ranking or an error.
+# A tag has its probability and its threshold. A policy with `unsure` gives that method's tags in place of its rule.
 # Each is also tried as a stream's item.
 
 band: &band {band: q, review: 0.3, reject: 0.8}
@@ -23,12 +24,20 @@ file: |
     "min_confidence": 0, "max_error": 0.2, "level": 0.9, "rows": 50, "accepted": 50, "wrong": 2},
    {"name": "anger", "type": "score", "options": [["0", "calm"], ["1", "[true]"]],
     "instructions": "{\"9\":[1.0,100.0,1e-07,1e+16,0,-0.0,12345678901234567891],\"1\":\"é <\\b\\u0001\\\"/😀\u2028\"}",
-    "min_confidence": 1, "max_error": 0.3, "level": 0.9, "rows": 60, "accepted": 30, "wrong": 3}]}
+    "min_confidence": 1, "max_error": 0.3, "level": 0.9, "rows": 60, "accepted": 30, "wrong": 3},
+   {"name": "mood", "type": "tags", "instructions": "", "options": [["joy", ""], ["rage", ""], ["fear", ""]],
+    "thresholds": [["joy", 0.125], ["rage", 0.25]],
+    "min_confidence": 0.25, "max_error": 0.4, "level": 0.9, "rows": 70, "accepted": 30, "wrong": 4, "tags": {
+     "joy": {"min_confidence": 0.75, "max_error": 0.4, "level": 0.9, "rows": 70, "accepted": 9, "wrong": 0},
+     "rage": {"min_confidence": 0.125, "max_error": 0.4, "level": 0.9, "rows": 70, "accepted": 9, "wrong": 0},
+     "fear": {"min_confidence": null, "max_error": 0.4, "level": 0.9, "rows": 70, "accepted": 0, "wrong": 0}}}]}
 questions: |
   [{"name": "team", "instructions": {"text": "谁处理？"}, "choice": {"options": [
      {"key": "b", "description": {"text": "money"}}, {"key": "a", "description": {"json": "null"}}]}},
    {"name": "urgent", "instructions": {"json": " null"}, "noul": {"trueDescription": {"text": "today"}}},
    {"name": "more", "noul": {}},
+   {"name": "mood", "tags": {"options": [{"key": "joy"}, {"key": "rage"}, {"key": "fear"}],
+     "thresholds": [{"key": "rage", "probability": 0.25}, {"key": "joy", "probability": 0.125}]}},
    {"name": "stars", "instructions": {"json": "\"How\\u003f\""}, "score": {"valuedLevels": [
      {"value": -1, "description": {"text": "bad"}}, {"value": -0.0, "description": {"text": "dull"}},
      {"value": 0.00001, "description": {"text": "poor"}}, {"value": 0.5, "description": {"text": "fair"}},
@@ -78,6 +87,26 @@ cases:
   - [*tiers, {ranking: {search: 0.625, a: 0.125, b: 0.125, pay: 0.125}}, {accept: "q: confidence >= 0.5"}]
   - [*tiers, {ranking: {pay: 1}}, {accept: "q: confidence >= 0.75 for pay"}]
   - [*unwanted, {ranking: {d: 0.7, a: 0.1, b: 0.1, c: 0.1}}, {accept: "q: P(a or b or c) < 0.6"}]
+
+  # Each tag stands alone, and has its own threshold only when it is given.
+  - [*unwanted, {q: {a: [0.5, 0.5], b: [0.59, 0.5], c: [0.59, 0.5]}}, {accept: "q: P(b) < 0.6"}]
+  - [*unwanted, {q: {d: [1, 0.5], c: [0.6, 0.9], b: [0, 0.5], a: [0, 0.5]}}, {review: "q: 0.6 <= P(c) < 0.6"}]
+  - [*unwanted, {q: {a: [0, 0.5], b: [0, 0.5], c: [0, 0.5]}}, {accept: "q: P(a) < 0.6"}]
+  - [*tiers, {q: {search: [1, 0.5], pay: [0.75, 0.5]}}, {review: "q: confidence < 0.75 for pay"}]
+  - [*tiers, {q: {search: [1, 0.5], pay: [0.875, 0.5]}}, {accept: "q: confidence >= 0.75 for pay"}]
+  - [*tiers, {q: {search: [1, 0.5], pay: [0.25, 0.5]}}, {accept: "q: confidence >= 0.5"}]
+  - [*tiers, {q: {search: [0.13, 0.25], pay: [1, 0.5]}}, {review: "q: confidence < 0.5"}]
+  - [*tiers, {q: {search: [0, 0.5], pay: [0.25, 0.25]}}, {review: "q: confidence < 0.75 for pay"}]
+  - [*band, {q: {a: [1, 0.5]}}, {INVALID_ARGUMENT: has no option}]
+  - - {certified: mood}
+    - &mood {mood: {joy: [0.03125, 0.125], rage: [0.4375, 0.25], fear: [0, 0.5]}}
+    - {accept: "mood: confidence >= 0.25 (certified)"}
+  - [{certified: mood, unsure: true}, *mood, {accept: fear}]
+  - [{certified: mood, unsure: true}, {mood: {joy: [0.04, 0.125], rage: [0.25, 0.25], fear: [1, 0.5]}}, {review: joy rage fear}]
+  - [{certified: mood, questions: ["0.25", "0.26"]}, *mood, {FAILED_PRECONDITION: before the thresholds}]
+  - [{certified: mood, file: ['"thresholds": [', '"x": [']}, *mood, {FAILED_PRECONDITION: before the thresholds}]
+  - [{certified: mood, file: ['"fear": {', '"x": {']}, *mood, {INVALID_ARGUMENT: damaged}]
+  - [{certified: mood, file: ["0.25]", "null]"]}, *mood, {INVALID_ARGUMENT: damaged}]
 
   # The strictest, and the earliest of equals
   - [*both, {q: 0, r: 0}, {accept: "q: P(true) < 0.3"}]

@@ -28,9 +28,16 @@ def as_policy(policy, path):
 
     path.write_text(edited("file"), encoding="utf-8")
     request = {"questions": json.loads(edited("questions")), "orders": policy.get("orders")}
-    return {"certified": policy["certified"], "path": str(path), "request": request} | {
-        "fingerprint": policy.get("fingerprint")
-    }
+    return {"fingerprint": None} | policy | {"path": str(path), "request": request}
+
+
+def as_answer(given):
+    if not isinstance(given, dict):
+        return Answer("noul", {"false": 1 - given, "true": given})
+    if not isinstance(next(iter(given.values())), list):
+        return Answer("choice", given)
+    probabilities, thresholds = ({key: pair[side] for key, pair in given.items()} for side in (0, 1))
+    return Answer("tags", probabilities, thresholds=thresholds)
 
 
 def as_reply(error=None, ranking=None, fingerprint="abc", **answers):
@@ -40,10 +47,7 @@ def as_reply(error=None, ranking=None, fingerprint="abc", **answers):
         final = Answer("choice", {next(iter(ranking)): 1})
         played = TournamentResult(final, ranking, (), fingerprint=fingerprint)
         return {"tournament": MessageToDict(outputs.write_tournament(played))}
-    answers = {
-        name: Answer("choice", p) if isinstance(p, dict) else Answer("noul", {"false": 1 - p, "true": p})
-        for name, p in answers.items()
-    }
+    answers = {name: as_answer(given) for name, given in answers.items()}
     return {"decide": MessageToDict(outputs.write_decide(DecideResult(answers, fingerprint=fingerprint)))}
 
 
@@ -78,10 +82,7 @@ def python_policy(given):
         return Strictest(*map(python_policy, given["strictest"]))
     # As the server reads them, which is what the other languages have to foresee.
     request = inputs.read_decide(ParseDict(given["request"] | {"state": {"text": ""}}, pb.DecideRequest()))
-    questions = {
-        ask.name: {"type": ask.type, "instructions": ask.instructions, "criteria": ask.criteria}
-        for ask in request.questions
-    }
+    questions = {ask.name: ask.question for ask in request.questions}
     settings = {"orders": request.orders, "fingerprint": given["fingerprint"]}
     return load_thresholds(given["path"], questions, **settings)[given["certified"]]
 
@@ -93,10 +94,12 @@ def in_python(policy, streamed, decide=None, tournament=None, error=None):
         tournament and outputs.read_tournament(ParseDict(tournament, pb.TournamentResponse()))
     )
     try:
-        outcome = python_policy(policy)(StreamItem("0", result, error) if streamed else error or result)
+        outcome = (made := python_policy(policy))(
+            StreamItem("0", result, error) if streamed else error or result
+        )
     except JueceError as refusal:
         return refusal.code.name, refusal.message
-    return outcome.route, outcome.rule
+    return outcome.route, " ".join(made.unsure(outcome.answer)) if "unsure" in policy else outcome.rule
 
 
 def test_python(cases):

@@ -65,7 +65,8 @@ class OnQuestion(ABC):
 class Band(OnQuestion):
     """Accept below `review`, reject from `reject` up, and review in between.
 
-    Both are probabilities of the unwanted `options` together, by default of a yes.
+    Both are probabilities of the unwanted `options` together, by default of a yes. Of tags, each of
+    which stands alone, the likeliest counts.
     """
 
     _: KW_ONLY
@@ -81,9 +82,11 @@ class Band(OnQuestion):
 
     def judge(self, answer: Answer) -> tuple[Route, str]:
         _expect(self.options, answer.probabilities, f"question {quote(self.question)} has no option")
+        chance = answer.probabilities.__getitem__
+        options = [max(self.options, key=chance)] if answer.type == "tags" else self.options
         # Not `sum`, which from Python 3.12 rounds otherwise than the other languages do.
-        risk = reduce(add, (answer.probabilities[option] for option in self.options))
-        name = f"P({' or '.join(self.options)})"
+        risk = reduce(add, map(chance, options))
+        name = f"P({' or '.join(options)})"
         if risk >= self.reject:
             return "reject", f"{name} >= {self.reject:g}"
         if risk >= self.review:
@@ -95,7 +98,7 @@ class Band(OnQuestion):
 class Confident(OnQuestion):
     """Accept an answer whose confidence is `at_least` this, and review the rest.
 
-    An option named in `by_option` has its own threshold when it is the answer.
+    An option named in `by_option` has its own threshold when it is the answer, or a tag that is given.
     """
 
     at_least: float
@@ -109,10 +112,12 @@ class Confident(OnQuestion):
     def judge(self, answer: Answer) -> tuple[Route, str]:
         # A misspelt key would leave a risky option on the default threshold.
         _expect(self.by_option, answer.probabilities, f"question {quote(self.question)} has no option")
-        best = answer.best
-        needed = self.by_option.get(best, self.at_least)
-        tier = f" for {best}" if best in self.by_option else ""
-        if answer.confidence >= needed:
+        found = answer.confidences if answer.type == "tags" else {answer.best: answer.confidence}
+        given = answer.tags if answer.type == "tags" else found
+        own = {key: self.by_option[key] for key in given if key in self.by_option}
+        weakest = min(found, key=lambda key: found[key] - own.get(key, self.at_least))
+        needed, tier = own.get(weakest, self.at_least), f" for {weakest}" if weakest in own else ""
+        if found[weakest] >= needed:
             return "accept", f"confidence >= {needed:g}{tier}"
         return "review", f"confidence < {needed:g}{tier}"
 

@@ -21,13 +21,15 @@ var (
 // An ask is a question as the model reads it, which is how a threshold file holds it.
 type ask struct {
 	kind, instructions string
-	options            [][]string // each a key and a description
+	options            [][]string         // each a key and a description
+	thresholds         map[string]float64 // of the tags that the caller gave one
 }
 
 func asAsk(question *pb.Question) (found ask) {
 	if strings.TrimSpace(question.GetInstructions().GetJson()) != "null" {
 		found.instructions = shown(question.GetInstructions(), "")
 	}
+	found.thresholds = map[string]float64{}
 	add := func(key, description string) { found.options = append(found.options, []string{key, description}) }
 	switch kind := question.GetKind().(type) {
 	case *pb.Question_Noul:
@@ -38,6 +40,14 @@ func asAsk(question *pb.Question) (found ask) {
 		found.kind = "choice"
 		for _, option := range kind.Choice.GetOptions() {
 			add(option.GetKey(), shown(option.GetDescription(), ""))
+		}
+	case *pb.Question_Tags:
+		found.kind = "tags"
+		for _, option := range kind.Tags.GetOptions() {
+			add(option.GetKey(), shown(option.GetDescription(), ""))
+		}
+		for _, threshold := range kind.Tags.GetThresholds() {
+			found.thresholds[threshold.GetKey()] = threshold.GetProbability()
 		}
 	case *pb.Question_Score:
 		found.kind = "score"

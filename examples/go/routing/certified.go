@@ -21,6 +21,8 @@ type Certificate struct {
 	MinConfidence         *float64 // nil if nothing could be certified
 	MaxError, Level       float64
 	Rows, Accepted, Wrong uint32 // Wrong counts among the accepted
+	// Of tags. The fields above are for the whole answer, and these for each tag's own yes or no.
+	Tags map[string]Certificate
 }
 
 // Certified accepts what its certificate covers. A result from another model is a FailedPrecondition.
@@ -45,6 +47,16 @@ func (c Certified) Route(reply Reply) (Outcome, error) {
 		route, rule, err := Confident{Question: c.Question, AtLeast: *c.Certificate.MinConfidence}.judge(answer)
 		return route, rule + " (certified)", err
 	})
+}
+
+// Unsure gives the tags, given or not, that their own certificates do not cover.
+func (c Certified) Unsure(answer *pb.Answer) (keys []string) {
+	for _, tag := range parts(answer) {
+		if least := c.Certificate.Tags[tag.key].MinConfidence; least == nil || !(tag.confidence >= *least) {
+			keys = append(keys, tag.key)
+		}
+	}
+	return keys
 }
 
 // LoadThresholds reads the file that `juece thresholds` writes, and gives its policies by question. The request's
@@ -84,6 +96,8 @@ func LoadThresholds(path string, request *pb.DecideRequest, fingerprint string) 
 			return nil, refusal(changed, "instructions", then.name)
 		case !reflect.DeepEqual(now.options, then.options):
 			return nil, refusal(changed, "options", then.name)
+		case !reflect.DeepEqual(now.thresholds, then.thresholds):
+			return nil, refusal(changed, "thresholds", then.name)
 		}
 		policies[then.name] = Certified{then.name, then.Certificate, file.fingerprint}
 	}
@@ -147,21 +161,45 @@ func parse(content []byte) (file thresholds, err error) {
 }
 
 func parseEntry(o object) (e entry, err error) {
+	e.Certificate, err = parseCertificate(o)
 	err = firstOf(
-		o.read("name", &e.name), o.read("type", &e.kind), o.read("instructions", &e.instructions),
-		o.read("options", &e.options), o.read("min_confidence", &e.MinConfidence),
-		o.read("max_error", &e.MaxError), o.read("level", &e.Level),
-		o.read("rows", &e.Rows), o.read("accepted", &e.Accepted), o.read("wrong", &e.Wrong),
+		err, o.read("name", &e.name), o.read("type", &e.kind),
+		o.read("instructions", &e.instructions), o.read("options", &e.options),
 	)
-	if e.MinConfidence != nil {
-		err = firstOf(err, checkShare(*e.MinConfidence, "min_confidence"))
+	var tags map[string]object
+	var thresholds [][2]any
+	if e.thresholds, e.Tags = map[string]float64{}, map[string]Certificate{}; e.kind == "tags" {
+		err = firstOf(err, o.read("tags", &tags))
+		if o["thresholds"] != nil {
+			err = firstOf(err, o.read("thresholds", &thresholds))
+		}
+	}
+	for _, pair := range thresholds {
+		key, isText := pair[0].(string)
+		cut, isNumber := pair[1].(float64)
+		if e.thresholds[key] = cut; !isText || !isNumber {
+			return e, errors.New("a threshold must be a key and a number")
+		}
 	}
 	for _, option := range e.options {
 		if len(option) != 2 {
-			err = firstOf(err, errors.New("an option must be a key and a description"))
+			return e, errors.New("an option must be a key and a description")
+		} else if e.kind == "tags" && err == nil {
+			e.Tags[option[0]], err = parseCertificate(tags[option[0]])
 		}
 	}
-	return e, firstOf(err, checkShare(e.MaxError, "max_error"), checkShare(e.Level, "level"))
+	return e, err
+}
+
+func parseCertificate(o object) (c Certificate, err error) {
+	err = firstOf(
+		o.read("min_confidence", &c.MinConfidence), o.read("max_error", &c.MaxError), o.read("level", &c.Level),
+		o.read("rows", &c.Rows), o.read("accepted", &c.Accepted), o.read("wrong", &c.Wrong),
+	)
+	if c.MinConfidence != nil {
+		err = firstOf(err, checkShare(*c.MinConfidence, "min_confidence"))
+	}
+	return c, firstOf(err, checkShare(c.MaxError, "max_error"), checkShare(c.Level, "level"))
 }
 
 func checkModel(certified, serving string) error {

@@ -59,7 +59,7 @@ func OfItem(result Result, failure *pb.Error) Reply {
 }
 
 // Band accepts below Review, and rejects from Reject up. Both are probabilities of the unwanted Options
-// together, or if those are nil, of a yes.
+// together, or if those are nil, of a yes. Of tags, each of which stands alone, the likeliest counts.
 type Band struct {
 	Question       string
 	Review, Reject float64
@@ -88,7 +88,11 @@ func (b Band) Route(reply Reply) (Outcome, error) {
 			if err != nil {
 				return Review, "", err
 			}
-			risk += probability
+			if answer.GetTags() == nil {
+				risk += probability
+			} else if option == options[0] || probability > risk {
+				risk, name = probability, "P("+option+")"
+			}
 		}
 		switch {
 		case risk >= b.Reject:
@@ -101,7 +105,7 @@ func (b Band) Route(reply Reply) (Outcome, error) {
 }
 
 // Confident accepts an answer whose confidence is AtLeast this, and reviews the rest. An option in ByOption has
-// its own threshold when it is the answer.
+// its own threshold when it is the answer, or a tag that is given.
 type Confident struct {
 	Question string
 	AtLeast  float64
@@ -125,14 +129,39 @@ func (c Confident) judge(answer *pb.Answer) (Route, string, error) {
 			return Review, "", err
 		}
 	}
-	best, needed, tier := likeliest(answer.Probabilities).GetKey(), c.AtLeast, ""
-	if own, ok := c.ByOption[best]; ok {
-		needed, tier = own, " for "+best
+	margin, needed, tier := math.Inf(1), c.AtLeast, ""
+	for _, one := range parts(answer) {
+		least, suffix := c.AtLeast, ""
+		if own, ok := c.ByOption[one.key]; ok && one.given {
+			least, suffix = own, " for "+one.key
+		}
+		if one.confidence-least < margin {
+			margin, needed, tier = one.confidence-least, least, suffix
+		}
 	}
-	if answer.Confidence >= needed {
+	if margin >= 0 && len(answer.Probabilities) > 0 {
 		return Accept, fmt.Sprintf("confidence >= %.6g%s", needed, tier), nil
 	}
 	return Review, fmt.Sprintf("confidence < %.6g%s", needed, tier), nil
+}
+
+type part struct {
+	key        string
+	given      bool
+	confidence float64
+}
+
+// parts gives an answer's likeliest option, or else each tag. A tag's confidence is 0 at its threshold, and 1 at a
+// probability of 0 or 1.
+func parts(answer *pb.Answer) (found []part) {
+	if answer.GetTags() == nil {
+		return []part{{likeliest(answer.GetProbabilities()).GetKey(), true, answer.GetConfidence()}}
+	}
+	for index, one := range answer.Probabilities {
+		chance, cut := one.Probability, answer.GetTags().Thresholds[index].Probability
+		found = append(found, part{one.Key, chance >= cut, math.Max((chance-cut)/(1-cut), 1-chance/cut)})
+	}
+	return found
 }
 
 // Strictest rejects if any policy does, else reviews if any does, else accepts. The earliest such policy decides.

@@ -1,6 +1,6 @@
 """The torch engine: a packed forward pass for the architectures that it knows, transformers for the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -14,39 +14,60 @@ from juece_server.engines.torch.memory import memory_errors
 from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.pointer import PointerHead
 from juece_server.engines.torch.shape import Unsupported, read_shape
+from juece_server.engines.torch.shared import POINTER_LETTERS, Base, Sharable
+from juece_server.engines.torch.sites import Sites
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
-from juece_server.model.reads import Encoder, Pointer
+from juece_server.model.reads import Encoder, Network, Pointer
 
 
-def load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions) -> Engine:
+def load(
+    checkpoint: Checkpoint, network: Network, options: EngineOptions, sites: Sites | None = None
+) -> Sharable:
+    """Any adapter is merged."""
     with _loading(checkpoint, options) as (device, precision):
-        return _load_causal(checkpoint, letters, device, precision, options)
+        if isinstance(network, Encoder):
+            return _load_encoder(checkpoint, network, device, precision, options, sites)
+        letters, both_ways = (
+            (POINTER_LETTERS, network.both_ways) if isinstance(network, Pointer) else (network, False)
+        )
+        return _load_causal(checkpoint, letters, device, precision, options, both_ways, sites)
 
 
-def load_pointer(checkpoint: Checkpoint, pointer: Pointer, options: EngineOptions) -> Engine:
-    """Only its hidden states are read, so any letter will do."""
-    with _loading(checkpoint, options) as (device, precision):
-        return _load_causal(checkpoint, [0], device, precision, options, pointer.both_ways)
+load_encoder = load_pointer = load
+
+
+def load_base(
+    checkpoint: Checkpoint, network: Network, options: EngineOptions
+) -> Callable[[Checkpoint, Network], Engine]:
+    """Bare weights, and a function that gives the engine of each model on them."""
+    sites = Sites()
+    return Base(checkpoint, load(checkpoint, network, options, sites), sites)
 
 
 def load_pointer_head(checkpoint: Checkpoint) -> Pointing:
     return PointerHead(checkpoint).score
 
 
-def load_encoder(checkpoint: Checkpoint, encoder: Encoder, options: EngineOptions) -> Engine:
+def _load_encoder(
+    checkpoint: Checkpoint,
+    encoder: Encoder,
+    device: torch.device,
+    precision: str,
+    options: EngineOptions,
+    sites: Sites | None,
+) -> Sharable:
     from juece_server.engines.torch.encoder import EncoderEngine  # transformers takes seconds to import
 
-    with _loading(checkpoint, options) as (device, precision):
-        tuned = False
-        if device.type == "cpu":
-            from juece_server.engines.torch import cpu
+    tuned = False
+    if device.type == "cpu":
+        from juece_server.engines.torch import cpu
 
-            missing = cpu.machine_obstacle(precision)
-            if missing and precision == "int8":
-                raise LoadError(f"int8 needs {missing}; leave `precision` out")
-            tuned = not missing and (precision != "bfloat16" or cpu.OWN_BFLOAT16)
-        return EncoderEngine(checkpoint, encoder, device, precision, options.threads if tuned else None)
+        missing = cpu.machine_obstacle(precision)
+        if missing and precision == "int8":
+            raise LoadError(f"int8 needs {missing}; leave `precision` out")
+        tuned = not missing and (precision != "bfloat16" or cpu.OWN_BFLOAT16)
+    return EncoderEngine(checkpoint, encoder, device, precision, options.threads if tuned else None, sites)
 
 
 @contextmanager
@@ -71,8 +92,9 @@ def _load_causal(
     device: torch.device,
     precision: str,
     options: EngineOptions,
-    both_ways: bool = False,
-) -> Engine:
+    both_ways: bool,
+    sites: Sites | None,
+) -> Sharable:
     try:
         shape = read_shape(checkpoint)
     except Unsupported as reason:
@@ -81,16 +103,16 @@ def _load_causal(
             raise LoadError(f"{what} needs the packed pass, which does not implement {reason}") from reason
         from juece_server.engines.torch.stock import StockEngine  # transformers takes seconds to import
 
-        return StockEngine(checkpoint, letters, device, precision, str(reason))
+        return StockEngine(checkpoint, letters, device, precision, str(reason), sites)
 
     portable = Kernels(shape, device, precision, options.threads)
     if device.type == "cuda" and both_ways:
         portable.notes.append("The tuned CUDA path is off: it has no bidirectional attention.")
-        return PackedEngine(checkpoint, letters, portable, 0)
+        return PackedEngine(checkpoint, letters, portable, 0, sites=sites)
     if device.type == "cuda":
         from juece_server.engines.torch import cuda
 
-        return cuda.load(checkpoint, letters, portable, options.cache_bytes)
+        return cuda.load(checkpoint, letters, portable, options.cache_bytes, sites)
 
     from juece_server.engines.torch import cpu  # a GPU worker has no use for numba
 
@@ -103,8 +125,8 @@ def _load_causal(
         except Exception as error:
             fault = f"they failed their check with {describe(error)}"
         else:
-            return PackedEngine(checkpoint, letters, kernels, options.cache_bytes)
+            return PackedEngine(checkpoint, letters, kernels, options.cache_bytes, sites=sites)
     if precision == "int8":
         raise LoadError(f"int8 needs the fast CPU kernels, and {fault}; leave `precision` out")
     portable.notes.append(f"The fast CPU kernels are off: {fault}.")
-    return PackedEngine(checkpoint, letters, portable, options.cache_bytes)
+    return PackedEngine(checkpoint, letters, portable, options.cache_bytes, sites=sites)

@@ -1,4 +1,4 @@
-"""A LoRA adapter, to merge into the weights as they are read, or to train on from."""
+"""A LoRA adapter, to merge into the weights, to run beside them, or to train on from."""
 
 import re
 from collections.abc import Callable
@@ -29,6 +29,10 @@ class Factors(NamedTuple):
     up: Tensor
     alpha: float
 
+    @property
+    def scale(self) -> float:
+        return self.alpha / len(self.down)
+
 
 class Adapter:
     """Without a folder, it changes nothing."""
@@ -43,6 +47,7 @@ class Adapter:
             refused.append("init_lora_weights")
         if refused:
             raise LoadError(f"{folder}: only plain LoRA can be merged, not {refused[0]}={config[refused[0]]}")
+        self.flipped = bool(config.get("fan_in_fan_out"))
         self._tensors = load((folder / "adapter_model.safetensors").read_bytes()) if folder else {}
         self.characters = self._tensors.pop(CHARACTER_ROWS, None)
         names = {plain_name(name): name for name in self._tensors}
@@ -55,8 +60,8 @@ class Adapter:
         """The adapted weight in float32, or `weight` itself if the adapter leaves it alone."""
         if not (factors := self.take(name, weight)):
             return weight
-        change = factors.up @ factors.down * (factors.alpha / len(factors.down))
-        return (change.T if self._config.get("fan_in_fan_out") else change) + weight
+        change = factors.up @ factors.down * factors.scale
+        return (change.T if self.flipped else change) + weight
 
     def take(self, name: str, weight: Tensor) -> Factors | None:
         """This layer's factors, whichever class of the model the adapter was made on."""
@@ -68,10 +73,9 @@ class Adapter:
         down, up = (self._tensors[name].to(weight.device).float() for name in saved)
         path = saved[0].removeprefix("base_model.model.").removesuffix(".lora_A.weight")
         rank = self._setting("r", "rank_pattern", path)
-        flipped = bool(self._config.get("fan_in_fan_out"))
         if weight.ndim != 2 or (up.shape, down.shape) != (
-            (weight.shape[flipped], rank),
-            (rank, weight.shape[not flipped]),
+            (weight.shape[self.flipped], rank),
+            (rank, weight.shape[not self.flipped]),
         ):
             raise LoadError(
                 f"{self.folder}: {path} has factors {list(up.shape)} and {list(down.shape)}, "

@@ -13,6 +13,7 @@ from torch import Tensor
 from juece_server.engines.interface import Floats
 from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.shape import Shape
+from juece_server.engines.torch.sites import Source, adaptable
 
 Projection = Callable[[Tensor], Tensor]
 Forward = Callable[[Batch], tuple[Tensor, Tensor]]
@@ -25,6 +26,7 @@ class Dense(NamedTuple):
 
     weight: Tensor  # [outputs, inputs]
     bias: Tensor | None
+    sources: tuple[Source, ...] = ()  # on a shared base, the layers that its outputs come from
 
 
 class AttentionLayer(NamedTuple):
@@ -53,6 +55,7 @@ class Kernels:
     step_tokens = 512
     step_segments = 128
     plans_ahead = 0
+    variant_notes: tuple[str, ...] = ()  # for a model that differs from the base that it shares
 
     def __init__(self, shape: Shape, device: torch.device, precision: str, threads: int) -> None:
         self.shape = shape
@@ -75,7 +78,9 @@ class Kernels:
         """Prepare x -> x Wᵀ + b. A sensitive layer is never quantised."""
         weight = dense.weight.to(self.device, self.dtype)
         bias = None if dense.bias is None else dense.bias.to(self.device, self.dtype)
-        return lambda x: F.linear(x.to(self.dtype), weight, bias)
+        return adaptable(
+            lambda x: F.linear(x.to(self.dtype), weight, bias), dense.sources, self.device, self.dtype
+        )
 
     def swiglu(self, gate: Dense, up: Dense) -> Projection:
         """Prepare x -> silu(gate(x)) * up(x)."""
@@ -169,7 +174,8 @@ class Kernels:
 def stack(parts: Sequence[Dense]) -> Dense:
     """One layer whose outputs are those of the parts, side by side."""
     biases = [part.bias for part in parts if part.bias is not None]
-    return Dense(torch.cat([part.weight for part in parts]), torch.cat(biases) if biases else None)
+    sources = tuple(source for part in parts for source in part.sources)
+    return Dense(torch.cat([part.weight for part in parts]), torch.cat(biases) if biases else None, sources)
 
 
 def head_channels(shape: Shape, device: torch.device) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from juece_server.engines.interface import Segment
+from juece_server.engines.torch.adapter import Factors
 from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.kernels import (
     AttentionLayer,
@@ -17,6 +18,7 @@ from juece_server.engines.torch.kernels import (
     head_channels,
     stack,
 )
+from juece_server.engines.torch.sites import Sites, characters_site, embed
 from juece_server.engines.torch.store import Store
 from juece_server.engines.torch.weights import Weights
 
@@ -27,6 +29,7 @@ class _Reader:
 
     weights: Weights
     kernels: Kernels
+    sites: Sites | None
     prefix: str = ""
 
     def under(self, name: str) -> "_Reader":
@@ -42,7 +45,8 @@ class _Reader:
         path = self.prefix + name
         weight = self.weights.adapter.merge(path, self.weights.read(f"{path}.weight", outputs, inputs))
         biased = name in self.kernels.shape.biased
-        return Dense(weight, self.weights.read(f"{path}.bias", outputs) if biased else None)
+        sources = (self.sites.layer(path, weight.shape),) if self.sites else ()
+        return Dense(weight, self.weights.read(f"{path}.bias", outputs) if biased else None, sources)
 
 
 class _Attention:
@@ -116,12 +120,22 @@ class _Layer:
 
 
 class Model:
-    def __init__(self, weights: Weights, kernels: Kernels, store: Store, letters: Sequence[int]) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        kernels: Kernels,
+        store: Store,
+        letters: Sequence[int],
+        sites: Sites | None = None,
+    ) -> None:
         self.kernels = kernels
-        shape, read = kernels.shape, _Reader(weights, kernels)
+        shape, read = kernels.shape, _Reader(weights, kernels, sites)
         embedding = weights.read("embed_tokens.weight", shape.vocabulary, shape.hidden)
         self.embedding = weights.adapter.extend(embedding).to(kernels.device)
-        self.letters = _letter_rows(read, embedding, letters).to(kernels.device, torch.float32)
+        self._characters = characters_site(sites, self.embedding) if sites else lambda: None
+        if sites:
+            sites.layer("lm_head", embedding.shape)
+        self.letters = self.letter_rows(weights, letters, weights.adapter.take("lm_head", embedding))
         self.frequencies = torch.tensor(shape.attention.frequencies, device=kernels.device)
         self.final_norm = read.norm("norm", shape.hidden)
         layers = (_Layer(read.under(f"layers.{n}"), store, n) for n in range(len(shape.recurrent)))
@@ -132,6 +146,16 @@ class Model:
             kernels.run(lambda batch: self._forward(batch, self._keeping(layers)), first)()
         self.layers.extend(layers)
 
+    def letter_rows(self, weights: Weights, letters: Sequence[int], factors: Factors | None) -> Tensor:
+        """Of the output layer, with an adapter's factors merged."""
+        shape = self.kernels.shape
+        tied = shape.tied and "lm_head.weight" not in weights
+        head = self.embedding if tied else weights.read("lm_head.weight", shape.vocabulary, shape.hidden)
+        rows = head[list(letters)].to(self.kernels.device, torch.float32)
+        if factors:
+            rows += (factors.up[list(letters)] @ factors.down * factors.scale).to(rows)
+        return rows
+
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The letters' logits and the final hidden state, for each of the read rows."""
         return self._forward(batch, self.layers)
@@ -140,7 +164,7 @@ class Model:
         add_norm = self.kernels.add_norm
         turns = batch.positions[:, None] * self.frequencies
         angles = torch.stack([turns.cos(), turns.sin()], dim=1)
-        stream, update = self.embedding[batch.tokens].float(), None
+        stream, update = embed(self.embedding, self._characters(), batch.tokens).float(), None
         for layer in layers:
             update = layer.mixer(add_norm(stream, update, layer.mixer_norm), angles, batch)
             if layer.last:  # the other rows have left their state behind, and nothing more of them is needed
@@ -159,9 +183,3 @@ def sample(vocabulary: int) -> Segment:
     """Random tokens from the common end of the vocabulary. They show which channels are always large."""
     tokens = np.random.RandomState(0).randint(min(vocabulary, 1 << 15), size=96)
     return Segment(-1, None, 0, tuple(tokens.tolist()), hidden=True)
-
-
-def _letter_rows(read: _Reader, embedding: Tensor, letters: Sequence[int]) -> Tensor:
-    if read.kernels.shape.tied and "lm_head.weight" not in read.weights:
-        return read.weights.adapter.merge("lm_head", embedding)[list(letters)]
-    return read.dense("lm_head", *embedding.shape).weight[list(letters)]

@@ -1,7 +1,9 @@
 """The engine that runs a whole plan as one forward pass."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 import torch
 
@@ -9,10 +11,10 @@ from juece_server.engines.interface import Outputs, Plan, Segment
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors, release_heap
 from juece_server.engines.torch.model import Model
+from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.engines.torch.store import Store
-from juece_server.engines.torch.weights import Weights
+from juece_server.engines.torch.weights import Weights, check_letters
 from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.errors import LoadError
 
 
 class PackedEngine:
@@ -25,10 +27,10 @@ class PackedEngine:
         kernels: Kernels,
         budget: int,
         source: type[Weights] = Weights,
+        sites: Sites | None = None,
     ) -> None:
-        if max(letters) >= kernels.shape.vocabulary:
-            raise LoadError(f"{checkpoint.folder}: the tokenizer has ids beyond the model's vocabulary")
-        self.kernels = kernels
+        check_letters(checkpoint, letters, kernels.shape.vocabulary)
+        self.kernels, self._letters = kernels, list(letters)
         self.device = str(kernels.device)
         self.precision = kernels.precision
         self.notes: Sequence[str] = kernels.notes
@@ -36,11 +38,24 @@ class PackedEngine:
         self.capacity = self.store.capacity
         with ExitStack() as files:
             weights = source(checkpoint, files)
-            self.model = Model(weights, kernels, self.store, letters)
+            self.model = Model(weights, kernels, self.store, letters, sites)
         weights.adapter.check_used()
         self.run(Plan([Segment(-1, None, 0, tuple(letters), keep=True, logits=True)], free=[-1]))()
         release_heap()
         self.store.warm()
+
+    def variant(self, checkpoint: Checkpoint, letters: Sequence[int], taken: Taken) -> "PackedEngine":
+        head, same = taken.factors.get("lm_head"), list(letters) == self._letters
+        if same and not taken.factors:
+            return self
+        engine = copy.copy(self)
+        engine.model, engine.notes = copy.copy(self.model), [*self.notes, *self.kernels.variant_notes]
+        if head or not same:  # only the letters' rows were kept
+            check_letters(checkpoint, letters, self.kernels.shape.vocabulary)
+            with ExitStack() as files:
+                weights = Weights(replace(checkpoint, adapter=None), files)
+                engine.model.letters = self.model.letter_rows(weights, letters, head)
+        return engine
 
     def run(self, plan: Plan) -> Callable[[], Outputs]:
         parents = {segment.parent for segment in plan.segments}

@@ -13,7 +13,10 @@ from transformers.cache_utils import DynamicLayer
 
 from juece_server.engines.interface import Capacity, Outputs, Plan, Segment
 from juece_server.engines.torch.memory import memory_errors
+from juece_server.engines.torch.modules import add_sites, name_layers
 from juece_server.engines.torch.pretrained import adapt, load_pretrained
+from juece_server.engines.torch.sites import Sites, Taken
+from juece_server.engines.torch.weights import check_letters
 from juece_server.model.checkpoint import Checkpoint
 
 
@@ -35,10 +38,14 @@ class StockEngine:
         device: torch.device,
         precision: str,
         reason: str,
+        sites: Sites | None = None,
     ) -> None:
         self.device, self.precision = str(device), precision
         self._letters = list(letters)
         self._model = load_model(checkpoint, device, getattr(torch, precision))
+        if sites:
+            name_layers(self._model, sites)
+            add_sites(self._model, sites)
         self._accepts = inspect.signature(self._model.forward).parameters
         self._cache_name = next((n for n in ("cache", "past_key_values") if n in self._accepts), None)
         self._kept: dict[int, _State] = {}
@@ -51,6 +58,12 @@ class StockEngine:
             notes.append("This model cannot resume from kept state, so shared text is computed again.")
         self.notes: Sequence[str] = notes
         self.capacity = _capacity(sample, checkpoint.max_length)
+
+    def variant(self, checkpoint: Checkpoint, letters: Sequence[int], taken: Taken) -> "StockEngine":
+        check_letters(checkpoint, letters, len(self._model.get_input_embeddings().weight))
+        engine = copy.copy(self)
+        engine._letters = list(letters)
+        return engine
 
     def run(self, plan: Plan) -> Callable[[], Outputs]:
         outputs = Outputs({}, {})

@@ -1,5 +1,6 @@
 """Read a checkpoint's tensors one at a time, checked."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 import torch
@@ -10,6 +11,11 @@ from juece_server.engines.torch.adapter import Adapter, plain_name
 from juece_server.engines.torch.memory import release_heap
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
+
+
+def check_letters(checkpoint: Checkpoint, letters: Sequence[int], vocabulary: int) -> None:
+    if max(letters) >= vocabulary:
+        raise LoadError(f"{checkpoint.folder}: the tokenizer has ids beyond the model's vocabulary")
 
 
 class Weights:

@@ -15,6 +15,7 @@ from juece_server.engines.torch.cpu.threads import HAS_THREADS
 from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.kernels import AttentionLayer, DeltaLayer, Dense, Forward, Kernels, Projection
 from juece_server.engines.torch.shape import Shape
+from juece_server.engines.torch.sites import adaptable
 
 HAS_INT8 = "+avx2" in FEATURES
 # Only oneDNN uses AMX and Arm's BF16. LLVM leaves the latter out of the features that it detects.
@@ -112,10 +113,12 @@ class CpuKernels(Kernels):
             weight = torch.ops.mkldnn._reorder_linear_weight(dense.weight.bfloat16(), self.step_tokens)
             bias = None if dense.bias is None else dense.bias.bfloat16()
 
-            def product(x: Tensor) -> Tensor:
+            def bare(x: Tensor) -> Tensor:
                 return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), weight, bias, "none", [], "")  # type: ignore[no-any-return]
+
+            product = adaptable(bare, dense.sources, self.device, self.dtype)
         else:
-            product = super().linear(role, dense)  # type: ignore[assignment]
+            product = super().linear(role, dense)
         width = len(dense.weight)
 
         def project(x: Tensor) -> Tensor:

@@ -1,16 +1,19 @@
 """Linear layers on `products`: dense(x), gelu(dense(x)), or with a gate, silu(gate(x)) * dense(x)."""
 
+from functools import partial
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from juece_server.engines.torch.cpu import products
+from juece_server.engines.torch.cpu import lowrank, products
 from juece_server.engines.torch.cpu.products import BLOCK, INT8_WORDS
 from juece_server.engines.torch.cpu.simd import BFLOAT16_DOT, HALF, INT8_DOT, ROWS, RUN, WIDE, Array
 from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.kernels import Dense
 from juece_server.engines.torch.memory import zeros
+from juece_server.engines.torch.sites import product_site
 
 # The types by which the kernels know each precision: of an input, and of a word of inputs and of weights.
 _TYPES: dict[torch.dtype, tuple[type[np.generic], ...]] = {
@@ -33,6 +36,10 @@ class _Product:
         self._outputs, self._inputs = dense.weight.shape
         self._blocks = -(-self._inputs // BLOCK)
         self._parts = [gate, dense] if gate else [dense]  # until they are arranged
+        sources = [source for part in self._parts for source in part.sources]
+        self._change = product_site(sources, partial(lowrank.arrange, self._outputs, self._gated, dtype))
+        if sources:
+            lowrank.compile_lower()
 
     def _arrange(self, height: int) -> None:
         lanes = HALF if self._gated else WIDE  # of each panel, for each part
@@ -85,6 +92,7 @@ class _Product:
                 self._weights,
                 self._bias,
                 self._ending,
+                *lowrank.lowered(space, x, self._change()),
             )
             products.multiply(space.threads, *given, out, space.counter(), scratch)
         return result

@@ -15,6 +15,7 @@ To lose little by that, each strand of weights has its own step, a whole multipl
 
 import numpy as np
 
+from juece_server.engines.torch.cpu.lowrank import add_change
 from juece_server.engines.torch.cpu.simd import (
     HALF,
     INT8_DOT,
@@ -133,11 +134,14 @@ def _multiply(
     weights: Array,
     bias: Array,
     ending: int,
+    low: Array,
+    up: Array,
+    reach: Array,
     out: Array,
     counter: Array,
     scratch: Array,
 ) -> None:
-    """out = inputs · weights + bias.
+    """out = inputs · weights + bias, and any adapter's change, from the three arrays of `lowrank.lowered`.
 
     A row has `words` words. Either `floating` or, for int8, `scales` is given. The other is None, which keeps
     its branch from being compiled.
@@ -163,7 +167,8 @@ def _multiply(
             for tile in range(first, end):
                 a, sums = at(inputs, block, tile * ROWS), at(scratch, thread, tile * TILE)
                 if block == 0:
-                    store(sums, fill(load(at(bias, panel * WIDE), WIDE), TILE))
+                    start = fill(load(at(bias, panel * WIDE), WIDE), TILE)
+                    store(sums, add_change(start, low, up, reach, panel, tile * ROWS, ending == GATED))
                 if floating is not None:
                     store(sums, _tile(load(sums, TILE), a, depth, b, count, ahead, pace))
                 if scales is not None:

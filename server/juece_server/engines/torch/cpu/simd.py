@@ -247,6 +247,19 @@ def spreading(rows: int, lanes: int) -> Any:
 spread = spreading(ROWS, WIDE)
 
 
+@_primitive(lambda pointer, step, rows: _Vector(types.float32, TILE))
+def spread_registers(builder: Any, kinds: Any, pointer: Any, step: Any, rows: Any) -> Any:
+    """A tile whose row r repeats the register at pointer + r * step. From `rows` on, it repeats the first."""
+    numbers = [
+        builder.select(builder.icmp_signed(">", rows, rows.type(r)), rows.type(r), rows.type(0))
+        for r in range(ROWS)
+    ]
+    places = [
+        _registers(builder, builder.gep(pointer, [builder.mul(step, n)]), 1, _FLOAT)[0] for n in numbers
+    ]
+    return [register for place in places for register in [builder.load(place, align=1)] * (WIDE // LANES)]
+
+
 @_primitive(_nothing)
 def transpose(builder: Any, kinds: Any, target: Any, target_stride: Any, source: Any, stride: Any) -> None:
     """Copy a square of LANES by LANES floats, with its rows as columns."""

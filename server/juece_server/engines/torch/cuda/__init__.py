@@ -11,6 +11,7 @@ from juece_server.engines.torch.check import compare, describe, probe
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors
 from juece_server.engines.torch.packed import PackedEngine
+from juece_server.engines.torch.sites import Sites
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 
@@ -18,7 +19,9 @@ SWITCH = "JUECE_CUDA_PORTABLE"
 WORKING_BYTES = 1536 << 20  # for the graphs and activations; reckoned for the 4B, not measured
 
 
-def load(checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budget: int) -> PackedEngine:
+def load(
+    checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budget: int, sites: Sites | None = None
+) -> PackedEngine:
     """An engine on the tuned path, or else on the portable one with a note that says why."""
     reference = PackedEngine(checkpoint, letters, portable, 0)
     expected, budget = probe(reference), _fit(budget, portable)
@@ -29,13 +32,15 @@ def load(checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budg
         reason = "its kernels need the shared memory of a GPU from Ampere on"
     else:
         try:
-            return _tuned(checkpoint, letters, portable, budget, expected)
+            return _tuned(checkpoint, letters, portable, budget, expected, sites)
         except Exception as error:  # Triton may be missing, or not suit this machine
             reason = describe(error)
     try:
         with memory_errors():
+            if sites:  # of the attempt
+                sites.clear()
             _release()
-            engine = PackedEngine(checkpoint, letters, portable, budget)
+            engine = PackedEngine(checkpoint, letters, portable, budget, sites=sites)
     except RuntimeError as error:  # after some faults, CUDA refuses all further work from the process
         raise LoadError(
             f"the tuned CUDA path failed ({reason}), and then the portable one ({describe(error)}); "
@@ -56,12 +61,19 @@ def _fit(budget: int, kernels: Kernels) -> int:
 
 
 def _tuned(
-    checkpoint: Checkpoint, letters: Sequence[int], portable: Kernels, budget: int, expected: list[Floats]
+    checkpoint: Checkpoint,
+    letters: Sequence[int],
+    portable: Kernels,
+    budget: int,
+    expected: list[Floats],
+    sites: Sites | None,
 ) -> PackedEngine:
     from juece_server.engines.torch.cuda.kernels import CudaKernels
 
     _release()
-    engine = PackedEngine(checkpoint, letters, CudaKernels(portable, checkpoint.max_length), budget)
+    engine = PackedEngine(
+        checkpoint, letters, CudaKernels(portable, checkpoint.max_length), budget, sites=sites
+    )
     compare(probe(engine), expected, portable.dtype)
     return engine
 

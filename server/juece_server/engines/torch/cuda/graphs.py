@@ -1,6 +1,7 @@
 """Record the forward pass once for each bucket, and replay it without waiting for the GPU."""
 
 from collections.abc import Callable
+from weakref import WeakMethod
 
 import torch
 from torch import Tensor
@@ -42,15 +43,22 @@ class Graphs:
             torch.cuda.synchronize()
 
     def run(self, forward: Forward, batch: Batch) -> Callable[[], tuple[Floats, Floats]]:
-        """The first call, which warms the engine up, records every bucket."""
+        """The first call, which warms the engine up, records every bucket.
+
+        Other models on the base launch their kernels one by one, as graphs for each would fill the GPU.
+        """
         if not self._graphs:
             self._record(forward)
+            self._recorded = WeakMethod(forward)
         bucket, packed = self._layout.pack(batch)
         graph, reads, logits, hidden = self._graphs[bucket]
         reads = reads[: len(batch.reads)]
         with torch.cuda.device_of(self._buffer):
             self._buffer[: len(packed)].copy_(torch.from_numpy(packed).pin_memory(), non_blocking=True)
-            graph.replay()
+            if forward == self._recorded():
+                graph.replay()
+            else:
+                logits, hidden = forward(padded(self._layout.tables(self._buffer, bucket)))
             logits = logits[reads].to("cpu", non_blocking=True)
             hidden = hidden[reads].to("cpu", non_blocking=True) if batch.wants_hidden else torch.empty(0)
             done = torch.cuda.Event()

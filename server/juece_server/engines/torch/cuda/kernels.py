@@ -24,6 +24,7 @@ class CudaKernels(Kernels):
     step_tokens = 4096
     step_segments = 128
     plans_ahead = 1
+    variant_notes = ("On a shared base this model runs without CUDA graphs, which slows short steps.",)
 
     def __init__(self, portable: Kernels, max_length: int) -> None:
         super().__init__(portable.shape, portable.device, portable.precision, portable.threads)

@@ -16,7 +16,9 @@ from juece_server.engines.torch.encoder.packing import Pack
 from juece_server.engines.torch.encoder.scorer import Scorer
 from juece_server.engines.torch.encoder.spread import Spread
 from juece_server.engines.torch.memory import memory_errors, release_heap
+from juece_server.engines.torch.modules import add_sites, name_layers
 from juece_server.engines.torch.pretrained import adapt, load_pretrained, stored_dtype
+from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.reads import Encoder, Whole
@@ -41,12 +43,13 @@ class EncoderEngine:
         device: torch.device,
         precision: str,
         threads: int | None,
+        sites: Sites | None = None,
     ) -> None:
         """With `threads`, it runs on the CPU kernels."""
         self.device, self._device, self.precision = str(device), device, precision
         self.notes: Sequence[str] = ()
         self._new_pack: Callable[[Sequence[Segment], torch.device], Pack] = Pack
-        model = _load(checkpoint, encoder, device)
+        model = _load(checkpoint, encoder, device, sites)
         self._spread: Spread | None = None
         self._scorer = None
         if encoder.scorer_layers is not None:
@@ -61,7 +64,7 @@ class EncoderEngine:
             expected = stock_states(model)
             known = packed(model, expected)
             if not known and model.config.model_type in PACKED:  # the attempt has changed it
-                model = _load(checkpoint, encoder, device)
+                model = _load(checkpoint, encoder, device, sites)
             self._network = known or ByLength(model)
             if not known:
                 self.notes = [
@@ -79,6 +82,8 @@ class EncoderEngine:
             elif precision == "bfloat16":
                 for parameter in model.parameters():  # not the buffers: rotary frequencies need their digits
                     parameter.data = parameter.data.bfloat16()
+            if sites:
+                add_sites(model, sites)
             # In int8, a layer quantises itself to suit these first inputs.
             pack = self._new_pack(sample(model), device)
             found = self._network.states(pack).float()
@@ -87,6 +92,9 @@ class EncoderEngine:
             if self._scorer:
                 self._scorer(found, pack, [Whole("logits", marks=tuple(range(n))) for n in pack.lengths])
         release_heap()
+
+    def variant(self, checkpoint: Checkpoint, encoder: Encoder, taken: Taken) -> "EncoderEngine":
+        return self
 
     def run(self, plan: Plan) -> Callable[[], Outputs]:
         outputs = Outputs({}, {})
@@ -143,7 +151,7 @@ def _pass(segment: Segment) -> tuple[bool, int]:
     return segment.whole.take == "logits" and not segment.hidden, segment.whole.layers or 0
 
 
-def _load(checkpoint: Checkpoint, encoder: Encoder, device: torch.device) -> Any:
+def _load(checkpoint: Checkpoint, encoder: Encoder, device: torch.device, sites: Sites | None) -> Any:
     """In float32, but for the embedding, which is exact as the file has it and may be most of the model."""
     kind = transformers.AutoModelForSequenceClassification if encoder.classifies else transformers.AutoModel
     # Under a scorer, its weights share a file with the head's.
@@ -163,6 +171,9 @@ def _load(checkpoint: Checkpoint, encoder: Encoder, device: torch.device) -> Any
     norm = next(parameter for parameter in model.parameters() if parameter.ndim == 1)
     embedding.register_forward_hook(lambda _, __, rows: rows.to(norm.dtype))
     adapt(model, checkpoint)
+    if sites:
+        sites.clear()  # of any earlier attempt
+        name_layers(model, sites)
     return model
 
 

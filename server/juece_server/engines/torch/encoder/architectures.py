@@ -1,6 +1,7 @@
 """Running transformers' own layers on a pack. Each architecture finds its positions and classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +12,8 @@ from transformers import BertConfig
 from transformers.models.bert.modeling_bert import BertAttention
 
 from juece_server.engines.torch.encoder.packing import Distances, Pack, Reach
+from juece_server.engines.torch.modules import sources_of
+from juece_server.engines.torch.sites import Source, Taken
 
 
 def _attention(
@@ -96,15 +99,43 @@ class Deberta(Bert):
     def __init__(self, model: Any) -> None:
         ByLength.__init__(self, model)  # transformers cannot swap its attention, so we do
         encoder, longest = self.base.encoder, model.config.max_position_embeddings
-        embeddings = encoder.get_rel_embedding()
+        embeddings = encoder.get_rel_embedding().detach()
         buckets = _by_distance(encoder.get_rel_pos(torch.empty(longest, 0, device=embeddings.device))[0])
         buckets = (buckets + len(embeddings) // 2).clamp(0, len(embeddings) - 1)
+        self.lay_out: Callable[[Distances], object] = lambda _: None
         for layer in encoder.layer:
             stock = layer.attention.self
             linears, size = (stock.query_proj, stock.key_proj, stock.value_proj), stock.attention_head_size
             pair = linears[1::-1] if stock.share_att_key else (stock.pos_key_proj, stock.pos_query_proj)
-            distances = Distances(*(one(embeddings)[buckets].unflatten(1, (-1, size)) for one in pair))
+            tables = [one(embeddings).unflatten(1, (-1, size)) for one in pair]
+            distances = Distances(*(table[buckets] for table in tables))
+            if sources := [source for one in pair for source in sources_of(one)]:
+                distances.site = sources[0].sites.add(
+                    partial(self._adapted, sources, tables, embeddings, buckets)
+                )
             layer.attention.self = _Relative(linears, size, (3 * size) ** -0.5, distances)
+
+    def _adapted(
+        self, sources: list[Source], tables: list[Tensor], embeddings: Tensor, buckets: Tensor, taken: Taken
+    ) -> Distances | None:
+        """An adapter of the layers that project the positions needs tables of its own."""
+        found = [taken.factors.get(source.name) for source in sources]
+        if not any(found):
+            return None
+        changes = (
+            embeddings @ one.down.to(embeddings).T @ one.up.to(embeddings).T * one.scale
+            if one
+            else embeddings.new_zeros(())
+            for one in found
+        )
+        distances = Distances(
+            *(
+                (table.flatten(1) + change).view_as(table)[buckets]
+                for table, change in zip(tables, changes, strict=True)
+            )
+        )
+        self.lay_out(distances)
+        return distances
 
     def _layer(self, layer: Any, x: Tensor, pack: Pack) -> Any:
         return layer(x, pack)[0]
@@ -151,7 +182,9 @@ class _Relative(nn.Module):
     def forward(self, x: Tensor, attention_mask: Pack, *_: object, **__: object) -> tuple[Tensor, None]:
         shape = -1, self.attention_head_size
         queries, keys, values = (one(x)[0].unflatten(1, shape) for one in (self.query, self.key, self.value))
-        return attention_mask.attend(queries, keys, values, self.scaling, Reach(), self.distances)[None], None
+        return attention_mask.attend(queries, keys, values, self.scaling, Reach(), self.distances.current())[
+            None
+        ], None
 
 
 class Bart(Packed):

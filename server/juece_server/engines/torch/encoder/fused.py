@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
-from juece_server.engines.torch.encoder.architectures import Bart, Bert, ByLength, ModernBert
+from juece_server.engines.torch.encoder.architectures import Bart, Bert, ByLength, Deberta, ModernBert
 from juece_server.engines.torch.encoder.packing import Pack, Reach
 from juece_server.engines.torch.encoder.tuned import Tuned
 from juece_server.engines.torch.kernels import Dense
+from juece_server.engines.torch.modules import sources_of
 
 
 class _Attention:
@@ -39,7 +40,8 @@ class _Attention:
         if self._query:
             parts = self._query(x).unflatten(1, self._shape[1:]), *parts
         queries, keys, values = parts
-        mixed = pack.attend(queries, keys, values, self._scale, self._reach, self._distances)
+        distances = self._distances and self._distances.current()
+        mixed = pack.attend(queries, keys, values, self._scale, self._reach, distances)
         if rows is not None:
             x, mixed = x[rows], mixed[rows]
         return self._norm(x, self._output(mixed))
@@ -140,7 +142,8 @@ class _ModernLayer:
 
 
 def _part(linear: nn.Linear, outputs: Tensor | slice) -> Any:
-    return Dense(linear.weight[outputs], None if linear.bias is None else linear.bias[outputs])
+    sources = tuple(source._replace(rows=source.rows[outputs]) for source in sources_of(linear))
+    return Dense(linear.weight[outputs], None if linear.bias is None else linear.bias[outputs], sources)
 
 
 class FusedModernBert(ModernBert):
@@ -161,6 +164,8 @@ class FusedModernBert(ModernBert):
 
 def fuse(network: ByLength, tuned: Tuned) -> ByLength:
     """The network on the kernels. Of other architectures, only the linear layers and attention move there."""
+    if isinstance(network, Deberta):
+        network.lay_out = tuned.tables
     if isinstance(network, Bert | Bart) and network.model.config.hidden_size % 16 == 0:
         return FusedBert(network, tuned) if isinstance(network, Bert) else FusedBart(network, tuned)
     if isinstance(network, ModernBert):

@@ -1,9 +1,9 @@
 """Sequences laid end to end, and attention within each of them in plain torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,11 @@ class Distances:
         self, keys: Tensor | None = None, queries: Tensor | None = None, biases: Tensor | None = None
     ) -> None:
         self.keys, self.queries, self.biases = keys, queries, biases
+        self.tables: tuple[Any, ...] = ()  # the same, once they are in the CPU kernel's layout
+        self.site: Callable[[], Distances | None] = lambda: None
+
+    def current(self) -> "Distances":
+        return self.site() or self
 
 
 class Pack:

@@ -1,7 +1,6 @@
 """An encoder's operations on the CPU kernels. Every activation is float32."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from juece_server.engines.torch.cpu.simd import BFLOAT16_DOT, Array
 from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.encoder.packing import Distances, Pack, Reach
 from juece_server.engines.torch.kernels import Dense, Projection, stack
+from juece_server.engines.torch.modules import sources_of
 
 
 class Tuned:
@@ -23,7 +23,7 @@ class Tuned:
     def __init__(self, precision: str, threads: int) -> None:
         self._precision, self.space = precision, Workspace(threads)
         self.paired = precision != "float32" and BFLOAT16_DOT
-        self.tables = cache(self._tables)
+        self._no_distances = Distances()
 
     def pack(self, segments: Sequence[Segment], device: torch.device) -> Pack:
         self.space.forget()
@@ -31,7 +31,7 @@ class Tuned:
 
     def product(self, role: str, *linears: nn.Linear, gelu: bool = False) -> Projection:
         """The layers' results side by side."""
-        dense = stack([Dense(one.weight, one.bias) for one in linears])
+        dense = stack([Dense(one.weight, one.bias, sources_of(one)) for one in linears])
         if self._precision == "int8":
             return Int8Linear(self.space, role, dense, gelu=gelu)
         return Linear(self.space, role, getattr(torch, self._precision), dense, gelu=gelu)
@@ -46,12 +46,17 @@ class Tuned:
 
         return run
 
-    def _tables(self, by: Distances | None) -> tuple[Array, ...]:
+    def tables(self, by: Distances | None) -> tuple[Array, ...]:
+        by = by or self._no_distances
+        by.tables = by.tables or self._lay_out(by)
+        return by.tables
+
+    def _lay_out(self, by: Distances) -> tuple[Array, ...]:
         """In the kernel's layout, and empty where the model has none."""
         word, dtype = (np.uint32, torch.bfloat16) if self.paired else (np.float32, torch.float32)
         margins = [packed_attention.MARGIN] * 2
         keys = queries = np.empty((0, 0, 0), word)
-        if by and by.keys is not None and by.queries is not None:
+        if by.keys is not None and by.queries is not None:
             one, other = (
                 F.pad(x.to(dtype), [0, 0, 0, 0, *margins]).view(torch.int32) for x in (by.keys, by.queries)
             )
@@ -59,7 +64,7 @@ class Tuned:
             pair = one.permute(1, 0, 2), F.pad(other.permute(1, 2, 0), [0, (16 - len(other)) % 32])
             keys, queries = (table.contiguous().numpy().view(word) for table in pair)
             by.keys = by.queries = None  # not needed twice
-        biases = F.pad(by.biases.T, margins) if by and by.biases is not None else torch.empty(0, 0)
+        biases = F.pad(by.biases.T, margins) if by.biases is not None else torch.empty(0, 0)
         return keys, queries, biases.contiguous().numpy()
 
 

@@ -36,8 +36,9 @@ def add_sites(model: Any, sites: Sites) -> None:
         if sources := sources_of(module):
             module.site = product_site(sources, partial(place, module.weight.device, module.weight.dtype))
             module.__class__ = _adaptable(module.__class__)
-    if isinstance(embedding := model.get_input_embeddings(), nn.Embedding):
-        embedding.site = characters_site(sites, embedding.weight)  # type: ignore[assignment]
+    embedding = model.get_input_embeddings()
+    if issubclass(type(embedding), nn.Embedding):
+        embedding.site = characters_site(sites, embedding.weight)
         embedding.__class__ = _extendable(embedding.__class__)
 
 

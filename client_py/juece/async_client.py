@@ -29,9 +29,6 @@ class AsyncClient(Connection, AsyncApi):
             await asyncio.to_thread(known.wait, FIRST_LOOK_UP)
 
     async def _call(self, call: Call[T]) -> T:
-        unary = self._prepare(call)
-        await self._look_up()
-
         async def attempt() -> Any:
             for turn in self._turns(unary, "future"):
                 with turn as send:
@@ -39,23 +36,25 @@ class AsyncClient(Connection, AsyncApi):
                     return unary.read(await _reply(sent), sent)
             return None
 
-        result: T = await tenacity.AsyncRetrying(**unary.patience.policy)(attempt)
+        with self._calling(call) as unary:
+            await self._look_up()
+            result: T = await tenacity.AsyncRetrying(**unary.patience.policy)(attempt)
         return result
 
     async def _stream(self, call: StreamCall[T]) -> AsyncGenerator[StreamItem[T], None]:
-        stream = self._open_stream(call)
-        await self._look_up()
-        feeding = asyncio.create_task(_feed(call.inputs, stream))
-        try:
-            with closing(stream.outcomes()) as outcomes:
-                for outcome in outcomes:
-                    if isinstance(outcome, Future):
-                        with suppress(TimeoutError):
-                            await asyncio.wait_for(asyncio.wrap_future(outcome), TICK)
-                    else:
-                        yield outcome
-        finally:
-            feeding.cancel()
+        with self._streaming(call) as stream:
+            await self._look_up()
+            feeding = asyncio.create_task(_feed(call.inputs, stream))
+            try:
+                with closing(stream.outcomes()) as outcomes:
+                    for outcome in outcomes:
+                        if isinstance(outcome, Future):
+                            with suppress(TimeoutError):
+                                await asyncio.wait_for(asyncio.wrap_future(outcome), TICK)
+                        else:
+                            yield outcome
+            finally:
+                feeding.cancel()
 
 
 async def _reply(call: Any) -> Any:

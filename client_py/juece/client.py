@@ -29,30 +29,29 @@ class Client(Connection, Api):
         self._close()
 
     def _call(self, call: Call[T]) -> T:
-        unary = self._prepare(call)
-        self._replicas.refresh().wait(FIRST_LOOK_UP)
-
         def attempt() -> Any:
             for turn in self._turns(unary, "with_call"):
                 with turn as send:
                     return unary.read(*send())
             return None
 
-        result: T = tenacity.Retrying(**unary.patience.policy)(attempt)
+        with self._calling(call) as unary:
+            self._replicas.refresh().wait(FIRST_LOOK_UP)
+            result: T = tenacity.Retrying(**unary.patience.policy)(attempt)
         return result
 
     def _stream(self, call: StreamCall[T]) -> Generator[StreamItem[T], None, None]:
         if not isinstance(call.inputs, Iterable):
             raise wrong_type(call.inputs, "the input of Client's stream", "a list or an iterator")
-        stream = self._open_stream(call)
-        self._replicas.refresh().wait(FIRST_LOOK_UP)
-        threading.Thread(target=_feed, args=(call.inputs, stream), daemon=True).start()
-        with closing(stream.outcomes()) as outcomes:
-            for outcome in outcomes:
-                if isinstance(outcome, Future):
-                    wait([outcome], TICK)
-                else:
-                    yield outcome
+        with self._streaming(call) as stream:
+            self._replicas.refresh().wait(FIRST_LOOK_UP)
+            threading.Thread(target=_feed, args=(call.inputs, stream), daemon=True).start()
+            with closing(stream.outcomes()) as outcomes:
+                for outcome in outcomes:
+                    if isinstance(outcome, Future):
+                        wait([outcome], TICK)
+                    else:
+                        yield outcome
 
 
 def _feed(inputs: Iterable[Any], stream: Stream[T]) -> None:

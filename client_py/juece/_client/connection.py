@@ -24,9 +24,10 @@ from juece._client.spread import TOO_LARGE
 from juece._client.stream import Stream
 from juece._client.window import check_size
 from juece.results import with_id
+from juece.tracing import traced
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
 from juece.values import text
-from juece.wire import PUSHBACK, REQUEST_ID, RPCS, Rpc
+from juece.wire import PUSHBACK, REQUEST_ID, RPCS, SERVICE, Rpc
 
 T = TypeVar("T")
 
@@ -153,16 +154,21 @@ class Connection:
             for replica in [one for one in self._channels if self._closed or (one.retired and not one.calls)]:
                 self._channels.pop(replica)[0].close()
 
-    def _prepare(self, call: Call[T]) -> Unary:
+    @contextmanager
+    def _calling(self, call: Call[T]) -> Iterator[Unary]:
         rpc = RPCS[type(call.request)]
         message = rpc.write_request(on_model(call.request, self.model))
         check_size(message.ByteSize())
-        return Unary(rpc, message, call.metadata, self._patience(call.timeout))
+        with traced(f"{SERVICE}/{rpc.name}", {**self._metadata, **call.metadata}) as metadata:
+            yield Unary(rpc, message, metadata, self._patience(call.timeout))
 
-    def _open_stream(self, call: StreamCall[T]) -> Stream[T]:
+    @contextmanager
+    def _streaming(self, call: StreamCall[T]) -> Iterator[Stream[T]]:
         self._check_open()
         call = replace(call, template=on_model(call.template, self.model))
-        return Stream(call, self._patience(call.timeout), self._replicas, partial(self._using, call.metadata))
+        name = f"{SERVICE}/{RPCS[type(call.template)].name}Stream"
+        with traced(name, {**self._metadata, **call.metadata}) as metadata:
+            yield Stream(call, self._patience(call.timeout), self._replicas, partial(self._using, metadata))
 
     def _patience(self, timeout: float | None) -> Patience:
         given = self._timeout if timeout is None else timeout
@@ -215,7 +221,7 @@ class Connection:
             stub = self._channels[replica][1]
             replica.calls += 1
         try:
-            yield partial(attrgetter(method)(stub), metadata=tuple({**self._metadata, **metadata}.items()))
+            yield partial(attrgetter(method)(stub), metadata=tuple(metadata.items()))
             self._replicas.reached = True
         except grpc.RpcError as failure:
             error = self._translate(failure, replica)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing, closing
+from contextvars import copy_context
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
@@ -102,11 +103,14 @@ class Cascade:
         ready: SimpleQueue[Routed | Future[Routed] | BaseException | None] = SimpleQueue()
         room, left, pool = threading.Semaphore(AHEAD), threading.Event(), ThreadPoolExecutor(IN_FLIGHT)
 
+        def pass_on(item: Item) -> Future[Routed]:
+            return pool.submit(copy_context().run, course.ask_now, item, 1)  # within the caller's trace
+
         def feed() -> None:  # on its own thread, so that a quiet source holds back no finished outcome
             try:
                 with closing(course.first_stage(map(course.enter, states))) as replies:
                     for word in map(course.judge, replies):
-                        ready.put(word if isinstance(word, Routed) else pool.submit(course.ask_now, word, 1))
+                        ready.put(word if isinstance(word, Routed) else pass_on(word))
                         room.acquire()
                         if left.is_set():
                             return
@@ -114,7 +118,7 @@ class Cascade:
             except BaseException as error:
                 ready.put(error)
 
-        threading.Thread(target=feed, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[feed], daemon=True).start()
         try:
             while (entry := ready.get()) is not None:
                 if isinstance(entry, BaseException):

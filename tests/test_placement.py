@@ -9,9 +9,10 @@ import torch
 
 from juece_server import LoadError
 from juece_server.engines.torch.devices import choose_device
-from juece_server.model.opening import open_checkpoint
+from juece_server.service.opening import find
 from juece_server.workers import memory, resources
-from juece_server.workers.placement import Opened, Settings, in_processes
+from juece_server.workers.opened import Source
+from juece_server.workers.placement import Settings, in_processes
 from tests.servers import TINY
 
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12040)"
@@ -24,7 +25,7 @@ def place(tmp_path, monkeypatch):
 
     def place(cuda_init):
         (tmp_path / "torch.py").write_text(f"from unittest.mock import Mock\ncuda = Mock(init={cuda_init})")
-        return in_processes(Opened(open_checkpoint(TINY), [], (), None), Settings())
+        return in_processes([find(Source(TINY)).setup], Settings())
 
     driver, real = SimpleNamespace(cuInit=lambda _: 0, cuDeviceGetCount=count), ctypes.CDLL
     monkeypatch.setattr(ctypes, "CDLL", lambda name: driver if name == "libcuda.so.1" else real(name))
@@ -37,14 +38,14 @@ def place(tmp_path, monkeypatch):
 
 
 def test_each_gpu_gets_a_worker_that_must_use_it_and_a_cache_whatever_the_host_has(place):
-    setup, workers = place("Mock()")
-    assert [worker.args[1].gpu for worker in workers] == list("01234567")
-    assert (setup.options.device, setup.options.cache_bytes) == ("cuda", 1 << 30)
+    each, workers, _ = place("Mock()")
+    assert [worker.args[0].gpu for worker in workers] == list("01234567")
+    assert (each.device, each.cache_bytes) == ("cuda", 1 << 30)
 
 
 def test_gpus_that_torch_cannot_use_give_one_cpu_worker_and_a_warning(place, caplog):
-    setup, (worker,) = place(f"Mock(side_effect=RuntimeError({TOO_OLD!r}))")
-    assert (worker.args[1].gpu, setup.options.device, setup.options.cache_bytes) == (None, "auto", 900 << 20)
+    each, (worker,), _ = place(f"Mock(side_effect=RuntimeError({TOO_OLD!r}))")
+    assert (worker.args[0].gpu, each.device, each.cache_bytes) == (None, "auto", 900 << 20)
     assert [record.cause for record in caplog.records] == [f"RuntimeError: {TOO_OLD}"]
 
 

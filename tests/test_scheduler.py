@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from juece_server.engines.interface import Capacity
+from juece_server.engines.interface import Capacity, Plan
+from juece_server.engines.loading import Description
 from juece_server.model.reads import Read, SpanLayout, Whole, distinct_tokens
 from juece_server.scheduling import scheduler
-from juece_server.scheduling.job import Job, Lane, Turn
+from juece_server.scheduling.job import Job, Lane, Party, Turn
 from juece_server.scheduling.scheduler import Scheduler
 from tests.fake_engine import FakeEngine, logits_of
 
@@ -33,15 +34,23 @@ def in_loop(test):
 
 
 class Rig:
-    def __init__(self, capacity=ROOMY, budget=10_000):
-        self.scheduler, self.engine = Scheduler(capacity, budget), FakeEngine(capacity)
-        self.scheduler.pace.full = capacity.step_tokens
+    """The models "" and "adapter" share an engine, and "other" has its own."""
 
-    def add(self, *prompts, mark=0, scope="", streamed=False, turn=None, spans=None, uncut=False):
+    def __init__(self, capacity=ROOMY, budget=10_000, other=ROOMY):
+        self.scheduler, self.engine = Scheduler(budget), FakeEngine(capacity)
+        self.engines = {"": self.engine, "adapter": self.engine, "other": FakeEngine(other)}
+        self.owners = {}
+        for model, engine in self.engines.items():
+            self.scheduler.host(
+                model, Description("fake", "cpu", "", (), engine.capacity, 0, str(id(engine)))
+            )
+            self.scheduler.models[model].engine.pace.full = engine.capacity.step_tokens
+
+    def add(self, *prompts, mark=0, streamed=False, turn=None, spans=None, uncut=False, **party):
         whole = [tuple(prompt) for prompt in prompts]
         reads = [Read((one[:mark], one[mark:]) if 0 < mark < len(one) else (one,)) for one in whole]
         reads = [read._replace(spans=spans, whole=Whole("mean") if uncut else None) for read in reads]
-        job = Job(reads, distinct_tokens(reads), scope, streamed, turn)
+        job = Job(reads, distinct_tokens(reads), Party(**party), streamed, turn)
         self.scheduler.add(job)
         return job
 
@@ -51,14 +60,21 @@ class Rig:
 
     def step(self):
         if step := self.scheduler.next_step():
-            logits = self.engine.run(step.order.plan)().logits
-            reply = [[spans] if spans else logits[handle].tolist() for handle, spans in step.order.readouts]
-            self.scheduler.finish(step, reply)
+            model, plan, readouts, _ = step.order
+            for other in set(self.engines.values()) - {self.engines[model]}:
+                other.run(Plan((), plan.free))
+            logits = self.engines[model].run(plan)().logits
+            for segment in plan.segments:  # a state serves only the model that made it
+                assert self.owners.get(segment.parent, model) == model
+                self.owners[segment.handle] = model
+            reply = [[spans] if spans else [model, *logits[handle].tolist()] for handle, spans in readouts]
+            self.scheduler.finish(step, reply, seconds=step.work / 1000)
             for job in step.jobs:
                 if job.done.done():
                     self.scheduler.remove(job)
-            cache = self.scheduler.cache
-            assert (len(cache.kept), cache.tokens) == (len(self.engine.kept), self.engine.tokens())
+            for model, engine in self.engines.items():
+                tally = self.scheduler.models[model].engine
+                assert (tally.states, tally.tokens) == (len(engine.kept), engine.tokens())
         return step
 
     def run(self):
@@ -76,7 +92,8 @@ class Rig:
 
 def is_right(job):
     expected = [
-        [read.spans] if read.spans else logits_of(sum(read.pieces, ())).tolist() for read in job.reads
+        [read.spans] if read.spans else [job.party.model, *logits_of(sum(read.pieces, ())).tolist()]
+        for read in job.reads
     ]
     return job.done.result() == expected
 
@@ -91,7 +108,7 @@ prompts = runs.map(lambda pairs: [token for token, count in pairs for _ in range
 jobs = st.tuples(
     st.lists(prompts, min_size=1, max_size=4),
     st.integers(0, 12),
-    st.sampled_from("ab"),
+    st.tuples(st.sampled_from("ab"), st.sampled_from(["", "", "adapter", "other"])),
     st.sampled_from([None, None, 0, 1]),
     st.sampled_from([None, None, layout(2), layout(30)]),
 )
@@ -109,25 +126,28 @@ capacities = st.builds(
 @settings(max_examples=400)
 @given(
     capacities,
+    capacities,
     st.sampled_from([0, 60, 10_000]),
     st.lists(jobs | st.just("step") | st.integers(0, 9), max_size=30),
     st.sampled_from([False, False, True]),
 )
 @in_loop
-def test_any_history_gives_each_prompt_its_own_answer(capacity, budget, events, uncut):
-    rig, added, streams = Rig(capacity, budget), [], {0: Turn(), 1: Turn()}
+def test_any_history_gives_each_prompt_its_own_answer(capacity, other, budget, events, uncut):
+    rig, added, streams = Rig(capacity, budget, other), [], {0: Turn(), 1: Turn()}
     for event in events:
         if event == "step":
             rig.step()
         elif isinstance(event, tuple):
-            own, mark, scope, stream, spans = event
+            own, mark, (scope, model), stream, spans = event
             kind = {
                 "streamed": stream is not None,
                 "turn": streams.get(stream),
                 "spans": spans,
                 "uncut": uncut,
             }
-            added.append(rig.add(*own, mark=0 if uncut else mark, scope=scope, **kind))
+            added.append(
+                rig.add(*own, mark=0 if uncut else mark, scope=scope, team=scope, model=model, **kind)
+            )
         elif added:
             rig.cancel(added[event % len(added)])
     added.append(rig.add([7], uncut=uncut))  # a last step frees what cancelled jobs left
@@ -208,10 +228,10 @@ def test_a_head_that_a_stream_shares_stays_in_a_full_cache():
 def test_a_short_call_goes_next_and_steps_shrink(streamed):
     rig = Rig()
     rig.add(range(5000), streamed=streamed)
-    assert rig.step().tokens == 64
+    assert rig.step().work == 64
     short = rig.add([9000] * 10)
     assert rig.step().jobs == [short]
-    assert rig.step().tokens == 10
+    assert rig.step().work == 10
 
 
 @pytest.mark.parametrize("strikes", [0, 1])
@@ -325,3 +345,77 @@ def test_a_crowd_of_equal_reads_is_answered_over_many_turns_of_the_loop():
         assert all(map(is_right, items))
 
     asyncio.run(main())
+
+
+def flood(rig, count=400, **party):
+    start = 1000 + 1000 * len(rig.scheduler.jobs)
+    return [rig.add([number] * 16, **party) for number in range(start, start + count)]
+
+
+@pytest.mark.parametrize("model", ["", "adapter", "other"])
+@in_loop
+def test_a_teams_short_call_takes_the_next_step_whatever_another_has_queued(model):
+    rig = Rig()
+    flood(rig, team="big")
+    rig.add(range(5000), streamed=True, team="big")
+    for number in range(20):
+        for _ in range(1 + number % 3):
+            rig.step()
+        call = rig.add([number] * 10, team="small", model=model)
+        assert steps_until(rig, call) <= 1 + (number % 3 == 0) and is_right(call)
+
+
+@in_loop
+def test_a_floods_steps_shrink_once_it_has_held_up_another_team():
+    rig = Rig()
+    flood(rig, team="big")
+    assert rig.step().work == 64
+    steps_until(rig, rig.add([1] * 10, team="small"))
+    assert rig.step().work == 10
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([1, 2, 5]), st.booleans(), st.sampled_from(["", "other"])),
+        min_size=2,
+        max_size=4,
+    )
+)
+@settings(max_examples=15)
+@in_loop
+def test_busy_teams_get_their_shares(teams):
+    rig = Rig()
+    floods = [
+        flood(rig, 200, team=str(number), share=share, streamed=streamed, model=model)
+        for number, (share, streamed, model) in enumerate(teams)
+    ]
+    for _ in range(50):
+        rig.step()
+    used = [sum(job.computed for job in own) / share for own, (share, *_) in zip(floods, teams, strict=True)]
+    assert max(used) - min(used) <= 2 * ROOMY.step_tokens
+
+
+@in_loop
+def test_small_callers_of_many_teams_share_a_step():
+    rig = Rig()
+    calls = [rig.add([number] * 8, team=str(number), scope=str(number)) for number in range(8)]
+    assert rig.step().jobs == calls
+
+
+@in_loop
+def test_a_flood_for_one_model_does_not_hold_up_another():
+    rig = Rig()
+    flood(rig)
+    rig.step()
+    assert steps_until(rig, rig.add([1] * 10, model="other")) == 1
+
+
+@in_loop
+def test_models_share_one_budget_and_a_removed_one_gives_its_part_back():
+    rig = Rig(budget=250)
+    for model in ("", "other", "adapter"):
+        rig.add([*range(100), 1], mark=100, model=model)
+        rig.run()
+    assert [node.state.model.key for node in rig.scheduler.cache.kept] == ["other", "adapter"]
+    rig.scheduler.forget("other")
+    assert rig.scheduler.cache.bytes == 110 and len(rig.scheduler.tree.roots) == 1

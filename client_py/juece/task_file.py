@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,8 @@ from juece.states import state_in
 from juece.tables import Row, Table
 from juece.tables.cells import as_text, dump
 from juece.tables.text import find_encoding, naming_faults
+from juece.typed_yaml import parse_yaml
 from juece.values import JsonText, mapping, text, unique
-
-MAX_VALUES = 200_000  # YAML's aliases can make a small file stand for any amount
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def load_task(path: str | Path) -> Task:
         document = path.read_bytes().decode(encoding)
     try:
         if path.suffix.lower() in (".yaml", ".yml"):
-            return _as_task(_parse_yaml(document))
+            return _as_task(parse_yaml(document))
         return _as_task(json.loads(document, object_pairs_hook=unique))
     except json.JSONDecodeError as error:
         raise InvalidArgumentError(f"{path} is not valid JSON: {error}") from None
@@ -142,33 +141,3 @@ def _as_task(document: object) -> Task:
     if rules is not None and (kinds != ["choice"] or task.types or task.orders != 1):
         raise InvalidArgumentError("a tournament takes one choice question, and no types or orders")
     return task
-
-
-def _parse_yaml(document: str) -> Any:
-    return _as_typed(yaml.compose(document, yaml.SafeLoader), iter(range(MAX_VALUES)))
-
-
-def _as_typed(node: yaml.Node | None, budget: Iterator[int]) -> Any:
-    """YAML would read no as false, 007 as 7 and 1.10 as 1.1. Here the model gets what was typed."""
-    if next(budget, None) is None:
-        raise InvalidArgumentError(f"the task has more than {MAX_VALUES:,} values")
-    if isinstance(node, yaml.SequenceNode):
-        return [_as_typed(item, budget) for item in node.value]
-    if isinstance(node, yaml.MappingNode):
-        merged: dict[str, Any] = {}
-        own = []
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise InvalidArgumentError(f"the key in line {key.start_mark.line + 1} is not a text")
-            if key.tag.endswith(":merge"):
-                merged.update(mapping(_as_typed(value, budget), "the value of <<"))
-            else:
-                own.append((key.value, _as_typed(value, budget)))
-        return merged | unique(own)
-    if node is None or node.tag.endswith(":null"):
-        return None
-    if not node.tag.endswith(":str"):
-        with suppress(ValueError):
-            if json.dumps(value := json.loads(node.value)) == node.value:
-                return value
-    return node.value

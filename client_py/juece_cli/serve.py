@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,26 +15,37 @@ from juece_cli.paths import FILE
 from juece_server.logs import start_logging
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.model.errors import LoadError
+from juece_server.service.config import configure
 from juece_server.service.service import Service
 from juece_server.transport import server
 from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security
+from juece_server.workers.opened import Source
 from juece_server.workers.placement import Placement, Settings, in_processes
 
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(1)
 _SECONDS = click.FloatRange(0, min_open=True)
 # click takes an empty variable for an absent one, so a secret that failed to arrive would open the server.
-_GUARDS = ("API_KEY", "API_KEY_FILE", "TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA")
+_GUARDS = ("API_KEY", "API_KEY_FILE", "TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA", "CONFIG")
 
 
-class _Key(click.types.StringParamType):
+class _Line(click.types.StringParamType):
     def split_envvar_value(self, rv: str) -> list[str]:
-        return rv.splitlines()  # click would split at spaces, and so make a key of each word of a phrase
+        return rv.splitlines()  # click would split at spaces, and so make a value of each word of a phrase
 
 
 @click.command()
-@click.argument("model", default=DEFAULT_MODEL, envvar="JUECE_SERVE_MODEL")
+@click.argument("model", required=False, envvar="JUECE_SERVE_MODEL")
+@click.option(
+    "--model",
+    "models",
+    type=_Line(),
+    metavar="NAME=SOURCE",
+    multiple=True,
+    help="Also serve SOURCE, under this name.",
+)
+@click.option("--config", type=FILE, help="A YAML file of named models and teams.")
 @click.option("--adapter", help="A LoRA adapter for MODEL: a folder or a hub id.")
 @click.option("--revision", help="A commit, tag or branch of MODEL on the hub.")
 @click.option("--engine", default="auto", help="auto, torch, gguf, or the module of an engine of your own.")
@@ -80,13 +92,16 @@ class _Key(click.types.StringParamType):
 @click.option("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
 @click.option("--tls-key", type=FILE, help="The key of --tls-cert.")
 @click.option("--tls-client-ca", type=FILE, help="Require client certificates from this authority.")
-@click.option("--api-key", type=_Key(), multiple=True, help="Require this key, or another that is given.")
+@click.option("--api-key", type=_Line(), multiple=True, help="Require this key, or another that is given.")
 @click.option(
     "--api-key-file", type=FILE, help="Keys, one on each line. This keeps them out of the process list."
 )
 @click.option("--insecure", is_flag=True, help="Serve beyond loopback without TLS or credentials.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], False), default="info")
 def serve(
+    model: str | None,
+    models: tuple[str, ...],
+    config: Path | None,
     host: str,
     port: int,
     http_port: int,
@@ -106,30 +121,50 @@ def serve(
 ) -> None:
     """Serve MODEL: a hub id, a folder, a .gguf file, or `starter`, a small model for trying Juece.
 
-    SIGHUP reloads it, the keys and the certificates. SIGTERM finishes the accepted work and exits.
+    MODEL answers the calls that name no model. Without it the first named one does, or if there is none,
+    quincyqiang/chinese-decision-unified-0.8b.
+
+    SIGHUP reads the config file, the models, the keys and the certificates again. SIGTERM finishes the
+    accepted work and exits.
     """
     start_logging(log_level)
     for name in _GUARDS:
         if os.environ.get(f"JUECE_SERVE_{name}") == "":
             raise LoadError(f"JUECE_SERVE_{name} is empty; give it a value, or unset it")
-    security = Security(tls_cert, tls_key, tls_client_ca, api_key, api_key_file)
+    chosen = (options.pop(name) for name in ("adapter", "revision", "engine", "precision"))
+    usual = Source(DEFAULT_MODEL if model is None else model, *chosen)
+    read_config = partial(configure, usual, _by_name(models), config, model is not None)
+    served = read_config()
+    security = Security(tls_cert, tls_key, tls_client_ca, api_key, api_key_file, served.teams)
     security.check(host, insecure)
     ports = server.Ports(
         host, port, http_port, health_port, Sites(allow_host, "--allow-host"), connection_seconds
     )
     settings = Settings(**options)
-    service = Service(settings, _on_ray(ray, settings) if ray else in_processes)
-    uvloop.run(server.serve(service, ports, security, drain_seconds, _announce))
+    service = Service(served, settings, _on_ray(ray, settings) if ray else in_processes)
+    uvloop.run(server.serve(service, ports, security, read_config, drain_seconds, _announce))
+
+
+def _by_name(models: tuple[str, ...]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for given in models:
+        name, _, source = given.partition("=")
+        if not source:
+            raise click.UsageError(f"--model takes NAME=SOURCE, such as support={name or 'starter'}")
+        if name in named:
+            raise click.UsageError(f"--model names {name} twice")
+        named[name] = source
+    return named
 
 
 def _on_ray(address: str, settings: Settings) -> Placement:
     if not find_spec("ray"):
         raise LoadError("--ray needs the 'ray' extra. In a clone of Juece, run: pip install '.[ray]'")
-    from juece_server.workers.ray.cluster import Cluster
+    from juece_server.workers.ray.cluster import on_ray
     from juece_server.workers.ray.session import join
 
     join(address, (settings.workers or 1) * (settings.threads or 1))
-    return Cluster()
+    return on_ray
 
 
 def _announce(line: str) -> None:

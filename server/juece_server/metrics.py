@@ -18,9 +18,9 @@ def _histogram(name: str, about: str, *labels: str) -> Histogram:
     return Histogram(f"juece_{name}", about, labels, registry=REGISTRY, buckets=buckets)
 
 
-CALLS = _counter("calls", "Finished calls; a stream is one call.", "method", "code")
-CALL_SECONDS = _histogram("call_seconds", "From a call's arrival to its end.", "method")
-STREAM_ITEMS = _counter("stream_items", "Answered items of streams.", "code")
+CALLS = _counter("calls", "Finished calls; a stream is one call.", "method", "code", "team", "model")
+CALL_SECONDS = _histogram("call_seconds", "From a call's arrival to its end.", "method", "team", "model")
+STREAM_ITEMS = _counter("stream_items", "Answered items of streams.", "code", "team", "model")
 QUEUE_SECONDS = _histogram("queue_seconds", "From a round's arrival in the queue to its first step.")
 QUEUED_TOKENS = Gauge(
     "juece_queued_tokens", "Tokens of admitted, unfinished work.", ["lane"], registry=REGISTRY
@@ -28,7 +28,7 @@ QUEUED_TOKENS = Gauge(
 STEP_TOKENS = _histogram("step_tokens", "Tokens in a step.")
 STEP_READS = _histogram("step_reads", "Prompts that end in a step.")
 STEP_SECONDS = _histogram("step_seconds", "Time that a worker took for a step.")
-INPUT_TOKENS = _counter("input_tokens", "Tokens of all prompts.")
+INPUT_TOKENS = _counter("input_tokens", "Tokens of all prompts.", "team", "model")
 COMPUTED_TOKENS = _counter("computed_tokens", "Tokens sent to the engine.")
 CACHE_HITS = _counter("cache_hits", "Rounds that began from a cached state.")
 CACHED_TOKENS = _counter("cached_tokens", "Tokens that those rounds found in the cache.")
@@ -36,7 +36,7 @@ CACHE_BYTES = Gauge("juece_cache_bytes", "Model state kept by all workers.", reg
 WORKERS = Gauge("juece_workers_ready", "Workers that can take steps.", registry=REGISTRY)
 RESTARTS = _counter("worker_restarts", "Workers that died or hung.")
 OUT_OF_MEMORY = _counter("out_of_memory", "Steps that ran out of memory and were split.")
-RELOADS = _counter("reloads", "Attempts to reload the model.", "outcome")
+RELOADS = _counter("reloads", "Attempts to reload the models.", "outcome")
 CREDENTIAL_RELOADS = _counter("credential_reloads", "Attempts to reload keys and certificates.", "outcome")
 DROPPED_LINES = _counter("dropped_log_lines", "Lines of the log that nobody read in time.")
 EVICTIONS = _counter("evictions", "Streams and idle HTTP connections that were ended to make room.", "kind")
@@ -46,7 +46,9 @@ for _metric, _labels in (
     (RELOADS, ("done", "failed")),
     (CREDENTIAL_RELOADS, ("done", "failed")),
     (EVICTIONS, ("stream", "connection")),
-    (STREAM_ITEMS, ("OK", "INVALID_ARGUMENT", "INTERNAL")),
 ):
     for _label in _labels:
         _metric.labels(_label)
+for _label in ("OK", "INVALID_ARGUMENT", "INTERNAL"):
+    STREAM_ITEMS.labels(_label, "", "")
+INPUT_TOKENS.labels("", "")

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -16,8 +16,11 @@ from juece.errors import DeadlineExceededError, FailedPreconditionError
 from juece.results import StreamItem
 from juece.values import wrong_type
 from juece_server.model.checkpoint import DEFAULT_MODEL
-from juece_server.service.service import Caller, Service
+from juece_server.service.config import Config, configure
+from juece_server.service.service import Service
 from juece_server.service.stream import Input
+from juece_server.service.teams import Caller
+from juece_server.workers.opened import Source
 from juece_server.workers.placement import Settings, on_a_thread
 
 T = TypeVar("T")
@@ -29,8 +32,9 @@ _FORKED = "a Pipeline works only in the process that loaded it: load one in each
 class Pipeline(Api):
     """The server without the network. Threads may share it while the main one lives, and are batched."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._service, self._process = Service(settings, on_a_thread), os.getpid()
+    def __init__(self, config: Config, settings: Settings) -> None:
+        # A blocked thread is its own back pressure.
+        self._service, self._process = Service(config, settings, on_a_thread, refuses=False), os.getpid()
         self._loop = asyncio.new_event_loop()
         # Also for a pipeline that is dropped without being closed.
         self._end = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
@@ -44,13 +48,13 @@ class Pipeline(Api):
         except BaseException:
             self._stop_loop()
             raise
-        self._service.admission.never_refuse()  # a blocked thread is its own back pressure
 
     @classmethod
     def from_pretrained(
         cls,
-        model: str | Path = DEFAULT_MODEL,
+        model: str | Path | None = None,
         *,
+        models: Mapping[str, str | Path] | None = None,
         adapter: str | Path | None = None,
         revision: str | None = None,
         engine: str = "auto",
@@ -59,9 +63,10 @@ class Pipeline(Api):
         threads: int | None = None,
         cache_mb: int | None = None,
     ) -> Self:
-        """Load a model, or raise LoadError. The arguments are those of `juece serve`."""
-        chosen = model, adapter, revision, engine, device, precision
-        return cls(Settings(*chosen, threads=threads, cache_mb=cache_mb, step_timeout=None))
+        """Load a model, or raise LoadError. As for `juece serve`; `models` has a source for each name."""
+        usual = Source(DEFAULT_MODEL if model is None else model, adapter, revision, engine, precision)
+        settings = Settings(device, threads=threads, cache_mb=cache_mb, step_timeout=None)
+        return cls(configure(usual, models or {}, is_served=model is not None), settings)
 
     def close(self) -> None:
         with suppress(FailedPreconditionError):

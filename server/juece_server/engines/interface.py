@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,6 +45,7 @@ class Plan(NamedTuple):
 
     segments: Sequence[Segment]
     free: Sequence[int] = ()
+    crowded: bool = False  # other engines share the cache's budget, so memory that is idle must go back
 
 
 class Outputs(NamedTuple):
@@ -94,6 +96,10 @@ class Engine(Protocol):
         """
 
 
+# Gives a model's engine on a shared base, while the others serve. They have one store, and one capacity.
+Adapting = Callable[[Checkpoint, Network], Engine]
+
+
 def check_loadable(checkpoint: Checkpoint, engine: str) -> None:
     """Refuse what config.json alone rules out. It takes seconds, which is worth it before a download."""
     if engine not in ("auto", "torch") or checkpoint.is_gguf or not find_spec("transformers"):
@@ -116,23 +122,35 @@ def load_engine(checkpoint: Checkpoint, network: Network, options: EngineOptions
     return engine
 
 
+def load_base(checkpoint: Checkpoint, network: Network, options: EngineOptions) -> Adapting | None:
+    """Bare weights for several models to share, if the engine's module has a `load_base`."""
+    if not hasattr(module := _module(checkpoint, options), "load_base"):
+        return None
+    adapting: Adapting = module.load_base(checkpoint, network, options)
+    return adapting
+
+
 def load_pointer_head(checkpoint: Checkpoint, options: EngineOptions) -> Pointing:
     head: Pointing = _loader(checkpoint, options, "load_pointer_head")(checkpoint)
     return head
 
 
 def _loader(checkpoint: Checkpoint, options: EngineOptions, function: str) -> Any:
+    if not hasattr(module := _module(checkpoint, options), function):
+        what = "an encoder" if function == "load_encoder" else "a kind of model"
+        name = module.__name__.removeprefix("juece_server.engines.")
+        raise LoadError(f"{checkpoint.name} is {what}, which the engine {name!r} does not run")
+    return getattr(module, function)
+
+
+def _module(checkpoint: Checkpoint, options: EngineOptions) -> ModuleType:
     name = options.engine
     if name == "auto":
         name = "gguf" if checkpoint.is_gguf else "torch"
     if name in ("torch", "gguf") and (name == "gguf") != checkpoint.is_gguf:
         raise LoadError(f"the {name} engine cannot read {checkpoint.weights[0].name}; leave `engine` out")
     try:
-        module = import_module(name if "." in name else f"juece_server.engines.{name}")
+        return import_module(name if "." in name else f"juece_server.engines.{name}")
     except ModuleNotFoundError as error:
         hint = f"; install Juece with its '{name}' extra" if name in ("torch", "gguf") else ""
         raise LoadError(f"the engine {name!r} cannot be loaded: {error}{hint}") from error
-    if not hasattr(module, function):
-        what = "an encoder" if function == "load_encoder" else "a kind of model"
-        raise LoadError(f"{checkpoint.name} is {what}, which the engine {name!r} does not run")
-    return getattr(module, function)

@@ -1,27 +1,24 @@
-"""What a worker does with a step: run the engine, and reduce its outputs to a few numbers."""
+"""What a worker does with a step: run the model's engine, and reduce its outputs to a few numbers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import gc
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from juece_server.engines.interface import (
-    Capacity,
-    EngineOptions,
-    Floats,
-    Outputs,
-    Plan,
-    load_engine,
-    load_pointer_head,
-)
-from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.errors import LoadError, loading
-from juece_server.model.reads import Layout, Marks, Network, Output, Pointer
+from juece_server.engines import loading
+from juece_server.engines.heap import release_heap
+from juece_server.engines.interface import Engine, Floats, Outputs, Plan
+from juece_server.engines.loading import Description, Loaded, Setup
+from juece_server.model import errors
+from juece_server.model.reads import Layout, Marks, Output
+from juece_server.threads import in_daemon_thread
 
 
 class Order(NamedTuple):
-    plan: Plan
+    model: str  # its key
+    plan: Plan  # which may also free the states of other models
     readouts: Sequence[tuple[int, Layout | None]]  # the handle where a read ends, and any spans
     fresh: bool = False  # first forget every state
 
@@ -29,110 +26,116 @@ class Order(NamedTuple):
 Reply: TypeAlias = list[Output]  # one for each readout
 
 
-@dataclass(frozen=True)
-class Setup:
-    """All that a worker needs in order to start."""
-
-    checkpoint: Checkpoint
-    stamp: list[tuple[int, int]]  # of the files that the fingerprint was taken from
-    network: Network
-    options: EngineOptions
-
-
-@dataclass(frozen=True)
-class Description:
-    engine: str
-    device: str
-    precision: str
-    notes: tuple[str, ...]
-    capacity: Capacity
-    hidden_bytes: int  # kept for each token of a span read
-
-
 class Runner:
-    def __init__(self, setup: Setup) -> None:
-        self._handles: set[int] = set()
+    """Holds a worker's models. Call it from one thread."""
+
+    def __init__(self) -> None:
+        self.models: dict[str, Loaded] = {}
+        self._owners: dict[int, Engine] = {}  # of each kept handle
         self._hidden: dict[int, tuple[Floats, ...]] = {}  # of the whole path to each kept handle
-        self._exhausted = False
-        with loading(setup.checkpoint.name):
-            self._load(setup)
+        self._exhausted = self._crowded = False
 
-    def _load(self, setup: Setup) -> None:
-        checkpoint, extraction = setup.checkpoint, setup.checkpoint.decision.extraction
-        _check_unchanged(setup)
-        hidden_size = 0
-        if isinstance(setup.network, Pointer):
-            self._point = load_pointer_head(checkpoint, setup.options)
-            hidden_size = checkpoint.config["hidden_size"]
-        elif checkpoint.head and extraction:
-            from juece_server.model.span_head import SpanHead  # SciPy is slow to import
+    def load(self, name: str, prepare: Callable[[], Setup]) -> Future[Description | str]:
+        """Gives the description, or why there is none. Other models go on running meanwhile."""
+        if self.models:
+            return in_daemon_thread(self._load, name, prepare)
+        loaded: Future[Description | str] = Future()
+        loaded.set_result(self._load(name, prepare))  # which warms this thread's buffers and its team
+        return loaded
 
-            self._head, hidden_size = SpanHead(checkpoint.head_files, extraction), extraction.head.hidden_size
-            if hidden_size != checkpoint.config.get("hidden_size", hidden_size):
-                raise LoadError(f"the span head is for a model of width {hidden_size}, which this one is not")
-        self._engine = engine = load_engine(checkpoint, setup.network, setup.options)
-        _check_unchanged(setup)
-        self.description = Description(
-            engine.name,
-            engine.device,
-            engine.precision,
-            tuple(engine.notes),
-            engine.capacity,
-            4 * hidden_size,
-        )
+    def _load(self, name: str, prepare: Callable[[], Setup]) -> Description | str:
+        try:
+            with errors.loading(name):
+                setup, others = prepare(), list(self.models.values())
+                model = loading.load(setup, others)
+                if _is_crowded([model, *others]) and not any(
+                    other.description.base == model.description.base for other in others
+                ):
+                    model.engine.run(Plan((), crowded=True))()
+        except errors.LoadError as error:
+            return str(error)
+        self.models[setup.key] = model
+        return model.description
+
+    def unload(self, key: str) -> None:
+        if model := self.models.pop(key, None):
+            own = [handle for handle, engine in self._owners.items() if engine is model.engine]
+            self._free(own)
+            for handle in own:
+                self._hidden.pop(handle, None)
+            del model
+            gc.collect()
+            release_heap()
 
     def start(self, order: Order) -> Callable[[], Reply | None]:
         """Start a step, and return a function that waits for its reply. Call those in order.
 
         The reply is None if memory ran out, and so is each later one until a fresh order comes.
         """
-        plan = order.plan
+        model, plan = self.models[order.model], order.plan
+        self._share_the_budget()
         if order.fresh:
-            if self._handles:
-                self._engine.run(Plan((), list(self._handles)))()
-            self._handles, self._hidden, self._exhausted = set(), {}, False
+            self._free(list(self._owners))
+            self._hidden, self._exhausted = {}, False
         if self._exhausted:
             return lambda: None
-        self._handles.update(segment.handle for segment in plan.segments if segment.keep)
+        self._free(handle for handle in plan.free if self._owners.get(handle) is not model.engine)
+        self._owners.update((segment.handle, model.engine) for segment in plan.segments if segment.keep)
         try:
-            wait = self._engine.run(plan)
+            wait = model.engine.run(plan._replace(crowded=self._crowded))
         except MemoryError:
             self._exhausted = True
             return lambda: None
-        self._handles.difference_update(plan.free)
-        return lambda: self._finish(order, wait)
+        for handle in plan.free:
+            self._owners.pop(handle, None)
+        return lambda: self._finish(model, order, wait)
 
-    def _finish(self, order: Order, wait: Callable[[], Outputs]) -> Reply | None:
+    def _share_the_budget(self) -> None:
+        models, was_crowded = list(self.models.values()), self._crowded
+        self._crowded = _is_crowded(models)
+        for model in models if self._crowded and not was_crowded else ():
+            model.engine.run(Plan((), crowded=True))()
+
+    def _free(self, handles: Iterable[int]) -> None:
+        owned: dict[Engine, list[int]] = {}
+        for handle in handles:
+            if engine := self._owners.pop(handle, None):
+                owned.setdefault(engine, []).append(handle)
+        for engine, own in owned.items():
+            engine.run(Plan((), own, self._crowded))()
+
+    def _finish(self, model: Loaded, order: Order, wait: Callable[[], Outputs]) -> Reply | None:
         try:
             outputs = wait()
-            return None if self._exhausted else self._reduce(order, outputs)
+            return None if self._exhausted else self._reduce(model, order, outputs)
         except MemoryError:
             self._exhausted = True
             return None
 
-    def _reduce(self, order: Order, outputs: Outputs) -> Reply:
+    def _reduce(self, model: Loaded, order: Order, outputs: Outputs) -> Reply:
         paths, segments = self._hidden, [segment for segment in order.plan.segments if segment.hidden]
         for handle, parent, *_ in segments:
             paths[handle] = (*(() if parent is None else paths[parent]), outputs.hidden[handle].copy())
         reply: Reply = [
-            self._look(np.concatenate(paths[handle]), spans) if spans else _finite(outputs.logits[handle])
+            _look(model, np.concatenate(paths[handle]), spans) if spans else _finite(outputs.logits[handle])
             for handle, spans in order.readouts
         ]
         for handle in [*order.plan.free, *(segment.handle for segment in segments if not segment.keep)]:
             paths.pop(handle, None)
         return reply
 
-    def _look(self, states: Floats, layout: Layout) -> Output:
-        if isinstance(layout, Marks):
-            return _finite(self._point(states, layout))
-        return self._head.find(states, layout)
+
+def _is_crowded(models: Iterable[Loaded]) -> bool:
+    """Whether more than one engine keeps states."""
+    return len({one.description.base for one in models if one.description.capacity.token_bytes}) > 1
+
+
+def _look(model: Loaded, states: Floats, layout: Layout) -> Output:
+    assert model.head
+    found = model.head(states, layout)
+    return _finite(found) if isinstance(layout, Marks) else found
 
 
 def _finite(logits: Floats) -> list[float] | None:
     values: list[float] = logits.tolist()
     return values if np.isfinite(logits).all() else None
-
-
-def _check_unchanged(setup: Setup) -> None:
-    if setup.checkpoint.stamp() != setup.stamp:
-        raise LoadError(f"the files of {setup.checkpoint.name} have changed since they were opened")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -124,6 +124,12 @@ class Checkpoint:
                 while block := file.read(1 << 20):
                     digest.update(block)
         return digest.hexdigest()
+
+
+def marks(paths: Iterable[Path]) -> tuple[tuple[int, ...], ...]:
+    """Equal only for the very same files, untouched since."""
+    found = map(Path.stat, filter(Path.exists, paths))
+    return tuple((one.st_dev, one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in found)
 
 
 def require(path: Path) -> Path:

@@ -27,7 +27,7 @@ class EncoderFamily(Family):
     max_options = MAX_OPTIONS  # each is read by itself
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint, PairTokenizer(checkpoint.tokenizer_folder))
+        super().__init__(checkpoint, PairTokenizer.shared(checkpoint.tokenizer_folder))
         self.max_length = self.config.max_length  # of a state, in all its windows
         config, settings = (
             checkpoint.config,

@@ -19,7 +19,7 @@ class CausalFamily(Family):
     tokenizer: ChatTokenizer
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        tokenizer = ChatTokenizer(checkpoint.folder, checkpoint.decision.characters)
+        tokenizer = ChatTokenizer.shared(checkpoint.folder, checkpoint.decision.characters)
         super().__init__(checkpoint, tokenizer)
         self.max_options = self.config.max_options
         self.network = self.letters = [tokenizer.letter(letter) for letter in ascii_uppercase]

@@ -2,16 +2,20 @@
 
 import uuid
 from pathlib import Path
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import tokenizers
 
-from juece_server.model.checkpoint import require
+from juece_server.model.checkpoint import marks, require
 from juece_server.model.config import Characters
 from juece_server.model.errors import LoadError
 from juece_server.model.reads import Tokens
 from juece_server.model.template import chat_frame
 
 LONG_TEXT = 2000  # characters
+
+_in_use: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
 
 class Tokenizer:
@@ -25,6 +29,13 @@ class Tokenizer:
         inner.no_padding()
         self.controls: dict[str, int] = {}
         self._spelt: dict[int, Tokens] = {}
+
+    @classmethod
+    def shared(cls, folder: Path, *arguments: Any) -> Self:
+        """One for all the models on a base, as it may take more memory than ten adapters."""
+        key = cls, marks(sorted([*folder.glob("*.json"), *folder.glob("*.jinja")])), arguments
+        tokenizer: Self = _in_use.get(key) or _in_use.setdefault(key, cls(folder, *arguments))
+        return tokenizer
 
     def encode(self, text: str) -> Tokens:
         ids = self._ids(text)

@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
-from juece_server.engines.interface import Capacity
+from juece_server.scheduling.hosted import Tally
 from juece_server.scheduling.job import Job
 from juece_server.scheduling.tree import Node, State
 
@@ -12,18 +12,19 @@ OWN_VISITS = 3  # the rounds of one large tournament
 
 
 class Cache:
-    def __init__(self, capacity: Capacity, budget: int) -> None:
-        self._capacity, self._budget = capacity, budget
+    """The budget is for all of the worker's engines together."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
         self.kept: OrderedDict[Node, None] = OrderedDict()  # least recently used first
         self._scaffolding: dict[Node, None] = {}  # kept only while a waiting read needs it
         self._on_trial: dict[Node, None] = {}  # made for one item of a stream, so the first to go
-        self.tokens = self.bytes = 0
+        self.bytes = 0
 
     def keep(self, node: Node, lasting: bool) -> None:
         self.kept[node] = None
         if not lasting:
             self._scaffolding[node] = None
-        self.bytes += self._capacity.state_bytes
         self._use(node.state, 1)
 
     def touch(self, node: Node, job: Job) -> None:
@@ -47,45 +48,44 @@ class Cache:
         del self.kept[node]
         self._scaffolding.pop(node, None)
         self._on_trial.pop(node, None)
-        self.bytes -= self._capacity.state_bytes
         self._use(node.state, -1)
         handle, node.state = node.state.handle, None
         return handle
 
-    def victims(self, heads: Iterable[Node]) -> Iterator[Node]:
-        """Yield nodes, which the caller drops, until the rest fits.
+    def victims(self, engine: Tally, heads: Iterable[Node]) -> Iterator[Node]:
+        """Yield nodes, which the caller drops, until the rest fits after a step of this engine.
 
         `heads` are the reads that run next, oldest first. Their states outrank the byte budget, or a prompt
         larger than it would never end. They yield only to the engine's own limits.
         """
-        if self._fits():
+        if self._fits(engine):
             return
         nearest = (node for head in heads for node in islice(head.kept_above(), 2))
         pinned = dict.fromkeys(node for node in nearest if node.is_needed())
         loose = [node for node in {**self._on_trial, **self.kept} if node not in pinned]
-        yield from self._until_it_fits(node for node in loose if not node.is_needed())
-        yield from self._until_it_fits(node for node in reversed(loose) if node.state)
-        yield from (node for node in reversed(pinned) if node.state and not self._engine_holds())
-
-    def _until_it_fits(self, nodes: Iterable[Node]) -> Iterator[Node]:
-        for node in nodes:
-            if self._fits():
+        for node in chain((node for node in loose if not node.is_needed()), reversed(loose)):
+            if self._fits(engine):
                 return
-            yield node
+            if node.state and (self.bytes > self._budget or node.state.model.engine is engine):
+                yield node
+        for node in reversed(pinned):
+            if node.state and node.state.model.engine is engine and engine.is_overfull:
+                yield node
 
-    def _fits(self) -> bool:
-        return self.bytes <= self._budget and self._engine_holds()
-
-    def _engine_holds(self) -> bool:
-        return len(self.kept) <= self._capacity.max_states and self.tokens <= self._capacity.max_tokens
+    def _fits(self, engine: Tally) -> bool:
+        return self.bytes <= self._budget and not engine.is_overfull
 
     def _use(self, state: State | None, change: int) -> None:
         """Add or remove a user. A state's first user holds its ancestors, and its last lets them go."""
+        assert state
+        engine = state.model.engine
+        engine.states += change
+        self.bytes += change * engine.capacity.state_bytes
         while state:
             state.users += change
             if state.users != (change > 0):
                 return
-            self.tokens += change * state.tokens
+            engine.tokens += change * state.tokens
             self.bytes += change * state.bytes
             state = state.parent
 

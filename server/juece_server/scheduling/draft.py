@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from juece_server.model.reads import Layout
+from juece_server.scheduling.hosted import Hosted
 from juece_server.scheduling.job import Job
 from juece_server.scheduling.tree import Node, Reader, State
 
@@ -18,12 +19,11 @@ class Part(NamedTuple):
 
 
 class Draft:
-    def __init__(self, handles: Iterator[int], max_parts: int, token_bytes: int, hidden_bytes: int) -> None:
+    def __init__(self, handles: Iterator[int], model: Hosted) -> None:
         self.parts: list[Part] = []
         self.sources: dict[Node, Job] = {}  # the nodes that parts continue from, and for whom
         self.room = self.work = 0  # in tokens, and the span head's work as if it were tokens
-        self._handles, self._max_parts = handles, max_parts
-        self._token_bytes, self._hidden_bytes = token_bytes, hidden_bytes
+        self.model, self._handles, self._capacity = model, handles, model.engine.capacity
 
     def reach(self, end: Node, job: Job) -> None:
         """Add the path from the nearest state down to `end`, or as much as there is room for."""
@@ -35,7 +35,7 @@ class Draft:
                 break
             path.append(node)
         for node in reversed(path):
-            if self.room <= 0 or len(self.parts) >= self._max_parts:
+            if self.room <= 0 or len(self.parts) >= self._capacity.step_segments:
                 return
             if len(node.tokens) <= self.room or (node.whole and not self.parts):
                 self._add(node, job)
@@ -45,8 +45,8 @@ class Draft:
     def _add(self, node: Node, job: Job) -> None:
         assert node.parent
         length = len(node.tokens)
-        size = length * (self._token_bytes + node.hidden * self._hidden_bytes)
-        state = State(next(self._handles), node.parent.state, length, size)
+        size = length * (self._capacity.token_bytes + node.hidden * self.model.hidden_bytes)
+        state = State(next(self._handles), node.parent.state, length, size, self.model)
         node.state = node.state or state  # for the rest of this step at least
         job.computed += length
         self._charge(length)

@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from typing import NamedTuple
 
 from juece_server.model.reads import Output, Read
 
@@ -15,6 +16,15 @@ class Lane(StrEnum):
     SHORT = "short"  # unary calls that fit one step
     LONG = "long"  # other unary calls
     STREAM = "stream"
+
+
+class Party(NamedTuple):
+    """Whose work it is, and for which model."""
+
+    model: str = ""  # its key in the workers
+    scope: str = ""  # only jobs of the same scope share state
+    team: str = ""  # a worker's time is divided between these
+    share: float = 1  # in this proportion
 
 
 class Turn:
@@ -35,7 +45,7 @@ class Job:
         self,
         reads: Sequence[Read],
         size: int,
-        scope: str = "",
+        party: Party,
         streamed: bool = False,
         turn: Turn | None = None,
         admit: Callable[[Lane, int], None] = lambda *_: None,
@@ -44,8 +54,7 @@ class Job:
         self.number = next(_numbers)
         self.reads = reads
         self.work = size + sum({read: read.spans.work for read in reads if read.spans}.values())
-        self.scope = scope  # only jobs of the same scope share state
-        self.streamed, self.turn, self.admit = streamed, turn or Turn(), admit
+        self.party, self.streamed, self.turn, self.admit = party, streamed, turn or Turn(), admit
         self.done: asyncio.Future[list[Output]] = asyncio.get_running_loop().create_future()
         self.outputs: dict[int, Output] = {}
         self.cost = self.work  # less what the worker already holds or is about to compute

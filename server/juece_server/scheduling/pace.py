@@ -27,6 +27,7 @@ class Pace:
         return min(self.full, max(self._most // 16, int(self._short_size), 1)) if self.crowded else self.full
 
     def short_call_waits(self, size: int) -> None:
+        """On any engine of the worker."""
         self._short_size = min(size, 0.8 * self._short_size + 0.2 * size) if self.crowded else size
         self._crowded_until = time.monotonic() + CROWDED_SECONDS
 

@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from juece_server.model.reads import Layout, Read, Tokens, Whole, common_length
+from juece_server.scheduling.hosted import Hosted
 from juece_server.scheduling.job import Job
+
+# A model, a scope, and whether it is for span reads, whose states all keep their hidden states too.
+RootKey: TypeAlias = tuple[str, str, bool]
 
 
 class State:
     """The engine's state after a segment. Its tokens stay in memory while it or a descendant is kept."""
 
-    __slots__ = ("bytes", "handle", "parent", "tokens", "users")
+    __slots__ = ("bytes", "handle", "model", "parent", "tokens", "users")
 
-    def __init__(self, handle: int, parent: "State | None", tokens: int, size: int) -> None:
+    def __init__(self, handle: int, parent: "State | None", tokens: int, size: int, model: Hosted) -> None:
         self.handle, self.parent, self.tokens, self.bytes = handle, parent, tokens, size
-        self.users = 0
+        self.model, self.users = model, 0
 
 
 class Reader(NamedTuple):
@@ -97,16 +101,15 @@ class Node:
 class Root(Node):
     """Leaves its tree with its last child, since callers with new scopes may never stop coming."""
 
-    def __init__(self, roots: dict[tuple[str, bool], "Root"], scope: str, hidden: bool) -> None:
-        super().__init__(None, (), hidden)
-        self.roots, self.key = roots, (scope, hidden)
+    def __init__(self, roots: dict[RootKey, "Root"], key: RootKey) -> None:
+        super().__init__(None, (), hidden=key[2])
+        self.roots, self.key = roots, key
         roots[self.key] = self
 
 
 class PrefixTree:
     def __init__(self) -> None:
-        # Span reads have roots of their own, since every state on their paths keeps its hidden states.
-        self.roots: dict[tuple[str, bool], Root] = {}
+        self.roots: dict[RootKey, Root] = {}
 
     def insert(self, job: Job) -> Iterator[tuple[Node, Reader]]:
         """Add the job's unanswered reads, and yield each with the node where it ends."""
@@ -114,10 +117,10 @@ class PrefixTree:
         for number, read in enumerate(job.reads):
             if number in job.outputs:
                 continue
-            (head, *rest), hidden = read.pieces, read.spans is not None
-            root = self.roots.get((job.scope, hidden)) or Root(self.roots, job.scope, hidden)
+            (head, *rest), key = read.pieces, _root_key(job, read)
+            root = self.roots.get(key) or Root(self.roots, key)
             if read.whole:
-                end = root.children.get((head, read.whole)) or Node(root, head, hidden, read.whole)
+                end = root.children.get((head, read.whole)) or Node(root, head, root.hidden, read.whole)
             else:
                 if id(head) not in heads:
                     heads[id(head)] = _descend(root, head)
@@ -131,9 +134,10 @@ class PrefixTree:
                     node.visitor, node.visits = job.number, node.visits + 1
             yield end, reader
 
-    def shared(self, scope: str, read: Read) -> tuple[int, int]:
-        """How much of the read's work is kept, and how much is kept or will be done anyway."""
-        node: Node | None = self.roots.get((scope, read.spans is not None))
+    def shared(self, job: Job) -> tuple[int, int]:
+        """How much of its first read's work is kept, and how much is kept or will be done anyway."""
+        read = job.reads[0]
+        node: Node | None = self.roots.get(_root_key(job, read))
         kept = shared = 0
         tokens = tuple(chain.from_iterable(read.pieces))
         while node and node.end < len(tokens):
@@ -150,6 +154,10 @@ class PrefixTree:
         if node and read.spans and read.spans in node.readers.values():
             shared += read.spans.work
         return kept, shared
+
+
+def _root_key(job: Job, read: Read) -> RootKey:
+    return job.party.model, job.party.scope, read.spans is not None
 
 
 def _descend(node: Node, tokens: Tokens) -> Node:

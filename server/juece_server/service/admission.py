@@ -42,9 +42,11 @@ class Gate:
 class Share(Gate):
     """One stream's part of a gate. It may hold its own limit, however much the others do."""
 
-    def __init__(self, limit: int, whole: Gate) -> None:
-        super().__init__(limit, whole.largest)
+    def __init__(self, admission: "Admission") -> None:
+        whole = admission.streams
+        super().__init__(min(admission.step, whole.limit), whole.largest)
         self._whole, self.turn = whole, Turn()
+        self._admission = admission  # which lasts only while it is in use
 
     @property
     def is_full(self) -> bool:
@@ -76,25 +78,22 @@ class Ticket:
 
 
 class Admission:
-    """A gate for each lane, and one for the calls that are being tokenised, whose lane is not yet known."""
+    """One team's gates: for each lane, and for the calls being tokenised, whose lane is not yet known."""
 
     def __init__(self, step: int, workers: int, queue_tokens: int | None) -> None:
         limit = queue_tokens or QUEUED_STEPS * step * workers
         self.intake = Gate(4 * HUGE_CHARACTERS, HUGE_CHARACTERS)
         self.lanes = {lane: Gate(limit, max(limit // 4, 4 * step)) for lane in (Lane.SHORT, Lane.LONG)}
         # Streams wait instead of failing, so they need no more than keeps the workers busy.
-        self._streams, self._step = Gate(max(limit // 4, 1), 4 * step), step
+        self.streams, self.step = Gate(max(limit // 4, 1), 4 * step), step
 
     @property
     def is_idle(self) -> bool:
-        return not any(gate.used for gate in (self.intake, self._streams, *self.lanes.values()))
+        return not any(gate.used for gate in (self.intake, self.streams, *self.lanes.values()))
 
     def never_refuse(self) -> None:
         for gate in (self.intake, *self.lanes.values()):
             gate.limit = sys.maxsize
-
-    def new_stream(self) -> Gate:
-        return Share(min(self._step, self._streams.limit), self._streams)
 
 
 class CallTicket(Ticket):

@@ -1,56 +1,55 @@
-"""Admits requests, runs them on the current model, and swaps that model."""
+"""Admits requests, and runs each on the model that it names."""
 
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import WeakValueDictionary
 
-from juece.errors import InternalError, JueceError, UnavailableError
+from juece.errors import InternalError, JueceError, ResourceExhaustedError, UnavailableError
 from juece.requests import InfoRequest, Request
-from juece.results import Result, StreamItem
+from juece.results import Info, Result, StreamItem
 from juece_server import metrics
-from juece_server.model.errors import LoadError
-from juece_server.service.admission import Admission, CallTicket, Ticket
+from juece_server.service.admission import Admission, CallTicket, Share, Ticket
+from juece_server.service.config import Config
 from juece_server.service.deployment import Deployment
+from juece_server.service.models import Models
 from juece_server.service.stream import Input, Stream
+from juece_server.service.teams import Caller, Rates, Team
 from juece_server.tasks.limits import characters
 from juece_server.workers.placement import Placement, Settings
 
-RELOAD_SECONDS = 1800  # a load that hangs would block every later one
+_ANYONE = Team()
 
 log = logging.getLogger(__name__)
 
 
-class Caller(NamedTuple):
-    scope: str = ""  # callers share cached prefixes only within a scope
-    seconds: float | None = None  # left until the caller's deadline
-
-
 class Service:
-    def __init__(self, settings: Settings, place: Placement) -> None:
-        self._settings, self._place = settings, place
+    def __init__(self, config: Config, settings: Settings, place: Placement, refuses: bool = True) -> None:
+        """Unless it `refuses`, calls wait however many there are."""
+        self._config, self._settings, self._refuses = config, settings, refuses
+        self.models = Models(settings, place, self._workers_changed)
         self.health_changed = asyncio.Event()  # set when `is_serving` may have changed
+        self._teams, self._rates = config.teams, Rates()
+        self._admissions: WeakValueDictionary[tuple[str, str], Admission] = WeakValueDictionary()
         self._draining = False
         self._streams: set[Stream] = set()
         self._line = asyncio.Lock()  # in which they wait for the event loop
-        self._chores: set[asyncio.Task[None]] = set()
-        self._reloading = asyncio.Lock()
-        self._reload_asked = False
+        self._reloading: asyncio.Task[None] | None = None
+        self._to_reload: set[str] = set()
 
     async def start(self) -> None:
-        self.deployment = await Deployment.load(self._settings, self._place, self._workers_changed)
-        # A reload keeps this cache size, though less memory is free while the old model is loaded.
-        self._settings = replace(self._settings, cache_mb=self.deployment.setup.options.cache_bytes >> 20)
-        pool = self.deployment.pool
-        self.admission = Admission(
-            pool.description.capacity.step_tokens, len(pool), self._settings.queue_tokens
-        )
+        try:
+            await self.models.start(self._config)
+        except BaseException:
+            await self.models.pool.stop()
+            raise
 
     @property
     def is_serving(self) -> bool:
-        return not self._draining and not self.deployment.pool.is_down
+        return not self._draining and not self.models.are_down
 
     def check_serving(self) -> None:
         if not self.is_serving:
@@ -58,13 +57,32 @@ class Service:
                 "the server is stopping" if self._draining else "the server has no working engine"
             )
 
+    def team(self, caller: Caller) -> Team:
+        return self._teams.get(caller.scope, _ANYONE)
+
+    def find(self, name: str, caller: Caller) -> Deployment:
+        found = self.models.find(name, self.team(caller))
+        caller.model = found.info.model
+        return found
+
+    def described(self, name: str, caller: Caller) -> Deployment:
+        """So that any key can list its models, one that may not call the default is told of its first."""
+        if not name and (allowed := self.models.open_to(self.team(caller))):
+            name = allowed[0].info.model
+        return self.find(name, caller)
+
     async def answer(self, request: Request, caller: Caller) -> Any:
         """Answer a unary call, or refuse it before a worker spends anything on it."""
         self.check_serving()
         if isinstance(request, InfoRequest):
-            return self.deployment.info
-        size = characters(request)
-        ticket = CallTicket(self.admission, size, caller.seconds, self.deployment.pool.rate)
+            return self._info(request.model, caller)
+        team, model, size = self.team(caller), self.find(request.model, caller), characters(request)
+        if wait := self._rates.take(team, streamed=False):
+            raise ResourceExhaustedError(
+                f"this key's rate is limited to {team.rate:g} requests a second", wait
+            )
+        admission = self._admission(caller, model.info.model, model)
+        ticket = CallTicket(admission, size, caller.seconds, self.models.pool.rate(model.key))
         try:
             return await self._run(request, size, ticket, caller, streamed=False)
         finally:
@@ -75,8 +93,13 @@ class Service:
     ) -> AsyncGenerator[list[StreamItem[Result]], None]:
         """Yield batches of outcomes in input order. Raises UnavailableError if the rest must go elsewhere."""
         self.check_serving()
-        run = partial(self._run, caller=caller, streamed=True)
-        stream = Stream(inputs, self.admission.new_stream(), self._line, run)
+        # Its items may name any model, and the one with the largest steps must be kept busy too.
+        widest = max(self.models.open_to(_ANYONE), key=lambda model: model.capacity.step_tokens)
+        gate, run = (
+            Share(self._admission(caller, "", widest)),
+            partial(self._run, caller=caller, streamed=True),
+        )
+        stream = Stream(self._paced(inputs, caller), gate, self._line, run)
         self._streams.add(stream)
         try:
             while batch := await stream.next_batch():
@@ -85,13 +108,13 @@ class Service:
             self._streams.discard(stream)
             stream.cancel()
 
-    def reload(self) -> None:
-        """Load the model again beside the old one, which serves until the new one is ready."""
-        if not self._reload_asked and not self._draining:
-            self._reload_asked = True
-            chore = asyncio.create_task(self._reload())
-            self._chores.add(chore)
-            chore.add_done_callback(self._chores.discard)
+    def reload(self, config: Config) -> None:
+        """Each model that has changed loads beside its old version, which serves until the new one is ready.
+
+        A known key keeps its limits meanwhile, since the new ones may be for models that are still to load.
+        """
+        self._config, self._teams = config, {**config.teams, **self._teams}
+        self._reload(set(config.models))
 
     def drain(self) -> None:
         """Admit nothing more. What was admitted is still answered."""
@@ -102,24 +125,42 @@ class Service:
 
     async def idle(self) -> None:
         """Wait until every admitted request has been answered."""
-        while self._streams or not self.admission.is_idle:
+        while self._streams or not all(one.is_idle for one in self._admissions.values()):
             await asyncio.sleep(0.02)
 
     async def stop(self) -> None:
         self.drain()
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
-        await self.deployment.pool.stop()
+        if self._reloading:
+            self._reloading.cancel()
+            await asyncio.wait([self._reloading])
+        await self.models.pool.stop()
 
-    def update_gauges(self) -> None:
-        self.deployment.pool.update_gauges()
+    def _info(self, name: str, caller: Caller) -> Info:
+        listed = {one.info.model: one.info.fingerprint for one in self.models.open_to(self.team(caller))}
+        return replace(self.described(name, caller).info, models=listed)
+
+    def _admission(self, caller: Caller, name: str, model: Deployment) -> Admission:
+        """Each team has its own queues for each model, so that one that is full refuses nobody else."""
+        key = self.team(caller).name or caller.scope, name
+        if not (admission := self._admissions.get(key)):
+            step, workers = model.capacity.step_tokens, len(self.models.pool)
+            admission = self._admissions[key] = Admission(step, workers, self._settings.queue_tokens)
+            if not self._refuses:
+                admission.never_refuse()
+        return admission
+
+    async def _paced(self, inputs: AsyncIterator[Input], caller: Caller) -> AsyncIterator[Input]:
+        async for item in inputs:
+            while wait := self._rates.take(self.team(caller), streamed=True):
+                await asyncio.sleep(wait)
+            yield item
 
     async def _run(
         self, request: Request, size: int, ticket: Ticket, caller: Caller, streamed: bool
     ) -> Result:
         try:
-            return await self.deployment.answer(request, size, ticket, caller.scope, streamed)
+            model = self.find(request.model, caller)
+            return await model.answer(request, size, ticket, caller, self.team(caller), streamed)
         except JueceError:
             raise
         except Exception as error:
@@ -128,29 +169,25 @@ class Service:
                 f"the server failed with {type(error).__name__}; its log says where"
             ) from error
 
-    async def _reload(self) -> None:
-        async with self._reloading:  # also while the old model finishes its work: at most two are in memory
-            self._reload_asked = False
-            try:
-                async with asyncio.timeout(RELOAD_SECONDS):
-                    current = self.deployment.setup.checkpoint
-                    new = await Deployment.load(self._settings, self._place, self._workers_changed, current)
-            except Exception as error:
-                metrics.RELOADS.labels("failed").inc()
-                cause = str(error) if isinstance(error, LoadError) else repr(error)
-                log.error("the reload failed; keeping the old model", extra={"cause": cause})
-                return
-            old, self.deployment = self.deployment, new
-            metrics.RELOADS.labels("done").inc()
-            log.info("reloaded", extra={"model": new.info.model, "fingerprint": new.info.fingerprint})
-            self.health_changed.set()
-            await old.retire()
+    def _reload(self, names: set[str]) -> None:
+        self._to_reload |= names
+        if self._to_reload and not self._draining and not self._is_reloading:
+            self._reloading = asyncio.create_task(self._update())
+
+    @property
+    def _is_reloading(self) -> bool:
+        return bool(self._reloading and not self._reloading.done())
+
+    async def _update(self) -> None:
+        while self._to_reload:
+            config, names, self._to_reload = self._config, self._to_reload, set()
+            done = await self.models.update(config, [name for name in config.models if name in names])
+            self._teams = {**self._config.teams, **config.teams}
+            await self.models.remove_others(config)
+            metrics.RELOADS.labels("done" if done else "failed").inc()
 
     def _workers_changed(self) -> None:
-        if not hasattr(self, "deployment"):
-            return
         self.health_changed.set()
         # A worker cannot be replaced from files that have changed, as it would answer for another model.
-        setup, failing = self.deployment.setup, self.deployment.pool.is_short_of_workers
-        if failing and not self._reloading.locked() and setup.checkpoint.stamp() != setup.stamp:
-            self.reload()
+        if not self._is_reloading:
+            self._reload(set(self.models.outdated()))

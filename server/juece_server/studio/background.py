@@ -6,8 +6,9 @@ from contextlib import aclosing
 from typing import Any, TypeAlias
 
 from juece.requests import Request
-from juece_server.service.service import Caller, Service
+from juece_server.service.service import Service
 from juece_server.service.stream import Input
+from juece_server.service.teams import Caller
 
 Emit: TypeAlias = Callable[[bytes], Awaitable[None]]  # sends the page a line of JSON
 

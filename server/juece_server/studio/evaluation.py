@@ -21,7 +21,8 @@ from typing import Any
 import psutil
 
 from juece.errors import InternalError, JueceError, ResourceExhaustedError
-from juece_server.service.service import Caller, Service
+from juece_server.service.service import Service
+from juece_server.service.teams import Caller
 from juece_server.studio.background import Emit, as_inputs
 from juece_server.studio.upload import Upload, using_temporary_folder
 

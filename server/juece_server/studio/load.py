@@ -10,7 +10,8 @@ import numpy as np
 
 from juece.errors import ResourceExhaustedError
 from juece.requests import Request
-from juece_server.service.service import Caller, Service
+from juece_server.service.service import Service
+from juece_server.service.teams import Caller
 from juece_server.studio.background import Emit, answer_all, line
 from juece_server.tasks.limits import check_range
 

@@ -10,7 +10,8 @@ from juece.evaluation import perturb
 from juece.requests import Ask, DecideRequest, Request
 from juece.results import DecideResult
 from juece.values import few
-from juece_server.service.service import Caller, Service
+from juece_server.service.service import Service
+from juece_server.service.teams import Caller
 from juece_server.studio.background import answer_all
 from juece_server.tasks.limits import check_range
 

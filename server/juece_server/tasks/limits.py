@@ -51,6 +51,10 @@ def check_question(ask: requests.Ask, family: Family) -> None:
 
 def characters(request: requests.Request) -> int:
     """A request's size before it is tokenised. Most texts have fewer tokens than this."""
+    return len(request.model) + _characters(request)
+
+
+def _characters(request: requests.Request) -> int:
     match request:
         case requests.DecideRequest():
             extracted = request.state if request.text is None else request.text

@@ -1,7 +1,7 @@
 """juece.v1.DecisionService."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, suppress
 from functools import partial
@@ -14,8 +14,9 @@ from juece.errors import InvalidArgumentError, JueceError, ResourceExhaustedErro
 from juece.results import Result, StreamItem
 from juece.wire import PUSHBACK, REQUEST_ID, RPCS, SERVICE, Rpc, inputs, outputs
 from juece_server import metrics
-from juece_server.service.service import Caller, Service
+from juece_server.service.service import Service
 from juece_server.service.stream import Input
+from juece_server.service.teams import Caller
 from juece_server.transport import intake
 from juece_server.transport.observe import observed, request_id
 from juece_server.transport.security import Security
@@ -54,8 +55,9 @@ class DecisionService:
             trailers = [(REQUEST_ID, identifier)]
             context.set_trailing_metadata(tuple(trailers))
             try:
-                with observed(name, identifier):
-                    return await method(incoming, context, self._caller(metadata, context))
+                with observed(name, identifier) as caller:
+                    self._identify(caller, metadata, context)
+                    return await method(incoming, context, caller)
             except JueceError as error:
                 if isinstance(error, ResourceExhaustedError):  # gRPC reads a negative pushback as "never"
                     wait = -1 if error.retry_after is None else round(error.retry_after * 1000)
@@ -67,10 +69,10 @@ class DecisionService:
 
         return handle
 
-    def _caller(self, metadata: dict[str, str], context: Context) -> Caller:
+    def _identify(self, caller: Caller, metadata: dict[str, str], context: Context) -> None:
         certificate = context.auth_context()["x509_pem_cert"][0] if self._security.client_ca else b""
-        scope = self._security.scope(metadata.get("authorization"), certificate)
-        return Caller(scope, context.time_remaining())
+        self._security.identify(caller, metadata.get("authorization"), certificate)
+        caller.seconds = context.time_remaining()
 
     async def _unary(self, rpc: Rpc, data: bytes, context: Context, caller: Caller) -> bytes:
         def read() -> Any:
@@ -81,26 +83,28 @@ class DecisionService:
             hold(len(data))
             request = await _convert(len(data), read)
         result = await self._service.answer(request, caller)
-        reply: bytes = rpc.write_result(result).SerializeToString()
+        reply: bytes = rpc.respond(result, request.model).SerializeToString()
         return reply
 
     async def _stream(self, rpc: Rpc, _: object, context: Context, caller: Caller) -> None:
         self._service.check_serving()
         await _sent(context.send_initial_metadata(context.trailing_metadata()))  # the stream is accepted
+        named = deque[str]()  # the model that each unanswered item asked for
         async with (
             self._streams.holding() as holding,
-            aclosing(self._service.stream(self._items(rpc, context, caller, holding), caller)) as batches,
+            aclosing(
+                self._service.stream(self._items(rpc, context, caller, holding, named), caller)
+            ) as batches,
         ):
             async for batch in batches:
-                codes = Counter(item.error.code.name if item.error else "OK" for item in batch)
-                for code, count in codes.items():
-                    metrics.STREAM_ITEMS.labels(code).inc(count)
-                for reply in _replies(rpc, batch):
+                for (code, model), count in Counter(map(_outcome, batch)).items():
+                    metrics.STREAM_ITEMS.labels(code, caller.team, model).inc(count)
+                for reply in _replies(rpc, batch, named):
                     with holding.writing():
                         await _sent(context.write(reply.SerializeToString()))
 
     async def _items(
-        self, rpc: Rpc, context: Context, caller: Caller, holding: Holding
+        self, rpc: Rpc, context: Context, caller: Caller, holding: Holding, named: deque[str]
     ) -> AsyncIterator[Input]:
         while (data := await context.read()) is not grpc.aio.EOF:  # gRPC's iterator would keep the bytes
             size, crowded = len(data), intake.count_marks(data) > intake.MAX_MARKS
@@ -112,12 +116,11 @@ class DecisionService:
             for item in message.items:
                 if not self._security.is_valid(caller.scope):
                     raise UnauthenticatedError("the API key has been removed")
-                yield (
-                    item.id,
-                    refusal or await _convert(item.ByteSize(), _read_item, rpc, item, shared, crowded),
-                )
-            item = None
-            del message, shared, item  # before the wait for the next
+                request = refusal or await _convert(item.ByteSize(), _read_item, rpc, item, shared, crowded)
+                named.append("" if isinstance(request, JueceError) else request.model)
+                yield item.id, request
+            item = request = None
+            del message, shared, item, request  # before the wait for the next
             holding.holds(0)
 
 
@@ -163,14 +166,20 @@ def _read_item(rpc: Rpc, item: Any, shared: inputs.Shared, crowded: bool) -> Any
         return error.with_traceback(None)
 
 
-def _replies(rpc: Rpc, batch: list[StreamItem[Result]]) -> Iterator[Any]:
+def _outcome(item: StreamItem[Result]) -> tuple[str, str]:
+    """Its status, and the model that answered."""
+    return item.error.code.name if item.error else "OK", item.result.model if item.result else ""
+
+
+def _replies(rpc: Rpc, batch: list[StreamItem[Result]], named: deque[str]) -> Iterator[Any]:
     kind = rpc.message("StreamResponse")
     reply, size = kind(), 0
     for item in batch:
+        requested = named.popleft()
         if item.error:
             written = kind.Item(id=item.id, error=outputs.write_error(item.error))
         else:
-            written = kind.Item(id=item.id, result=rpc.write_result(item.result))
+            written = kind.Item(id=item.id, result=rpc.respond(item.result, requested))
         length = written.ByteSize()
         if size and size + length > REPLY_BYTES:
             yield reply

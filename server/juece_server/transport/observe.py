@@ -2,29 +2,29 @@
 
 import asyncio
 import logging
-import re
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from juece.errors import JueceError
+from juece.wire import REQUEST_ID_FORM
 from juece_server import metrics
+from juece_server.service.teams import Caller
 
 log = logging.getLogger(__name__)
 
-_REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
-
 
 def request_id(offered: str | None) -> str:
-    return offered if offered and _REQUEST_ID.fullmatch(offered) else secrets.token_hex(8)
+    return offered if offered and REQUEST_ID_FORM.fullmatch(offered) else secrets.token_hex(8)
 
 
 @contextmanager
-def observed(method: str, identifier: str) -> Iterator[None]:
-    start, code = time.perf_counter(), "UNKNOWN"
+def observed(method: str, identifier: str) -> Iterator[Caller]:
+    """Gives a caller to fill in, once its key has been checked."""
+    start, code, caller = time.perf_counter(), "UNKNOWN", Caller()
     try:
-        yield
+        yield caller
         code = "OK"
     except JueceError as error:
         code = error.code.name
@@ -34,9 +34,9 @@ def observed(method: str, identifier: str) -> Iterator[None]:
         raise
     finally:
         seconds = time.perf_counter() - start
-        metrics.CALLS.labels(method, code).inc()
-        metrics.CALL_SECONDS.labels(method).observe(seconds)
+        metrics.CALLS.labels(method, code, caller.team, caller.model).inc()
+        metrics.CALL_SECONDS.labels(method, caller.team, caller.model).observe(seconds)
         # Refusals come in floods, when the server can least afford to log them.
         level = logging.DEBUG if code == "RESOURCE_EXHAUSTED" else logging.INFO
         fields = {"request_id": identifier, "method": method, "code": code, "ms": round(seconds * 1000, 1)}
-        log.log(level, "call", extra=fields)
+        log.log(level, "call", extra=fields | {"team": caller.team, "model": caller.model})

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from juece._client.connection import is_loopback
 from juece.errors import UnauthenticatedError
 from juece_server import metrics
 from juece_server.model.errors import LoadError
+from juece_server.service.teams import Caller, Team, read_keys, scope_of, scopes_of
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +31,14 @@ class Security:
         client_ca: Path | None,  # with it, clients need a certificate
         keys: Iterable[str],
         key_file: Path | None,
+        teams: Mapping[str, Team],  # by the scope of each key
     ) -> None:
         if bool(cert) != bool(key) or (client_ca and not cert):
             raise LoadError("TLS needs both `tls_cert` and `tls_key`")
         self.cert, self._key, self.client_ca = cert, key, client_ca
-        self._given, self._key_file = _hashes(keys), key_file
+        self._given, self._key_file = scopes_of(keys), key_file
         self.needs_key = bool(self._given or key_file)  # even once the file has been emptied
+        self.admit(teams)
         self.tls: Tls | None = None
         self._read_keys()
         if key_file and not self._listed:
@@ -58,10 +61,19 @@ class Security:
             if wanted:
                 metrics.CREDENTIAL_RELOADS.labels(_attempt(what, read)).inc()
 
+    def admit(self, teams: Mapping[str, Team]) -> None:
+        self._teams = teams
+        self.needs_key |= bool(teams)
+
     def grpc_credentials(self) -> grpc.ServerCredentials | None:
         if not self.tls:
             return None
         return grpc.dynamic_ssl_server_credentials(self.tls.grpc, self._for_handshake, bool(self.client_ca))
+
+    def identify(self, caller: Caller, authorization: str | None, certificate: bytes) -> Caller:
+        caller.scope = self.scope(authorization, certificate)
+        caller.team = self._teams.get(caller.scope, Team()).name
+        return caller
 
     def scope(self, authorization: str | None, certificate: bytes = b"") -> str:
         """Check a call's key, and name the callers that it may share cached prefixes with."""
@@ -71,17 +83,15 @@ class Security:
             raise UnauthenticatedError("this server needs an API key")
         scheme, _, key = authorization.partition(" ")
         # Comparing hashes, the time taken says nothing about a key.
-        if scheme.lower() != "bearer" or not self.is_valid(scope := _hash(key.strip())):
+        if scheme.lower() != "bearer" or not self.is_valid(scope := scope_of(key.strip())):
             raise UnauthenticatedError("the API key is wrong")
         return scope
 
     def is_valid(self, scope: str) -> bool:
-        return not self.needs_key or scope in self._listed or scope in self._given
+        return not self.needs_key or any(scope in one for one in (self._listed, self._given, self._teams))
 
     def _read_keys(self) -> None:
-        """The file holds a key on each line. Empty lines and those that start with # are skipped."""
-        text = self._key_file.read_text("utf-8-sig", "replace") if self._key_file else ""
-        self._listed = _hashes(line for line in map(str.strip, text.splitlines()) if line and line[0] != "#")
+        self._listed = scopes_of(read_keys(self._key_file) if self._key_file else ())
 
     def _read_tls(self) -> None:
         if not self.cert or not self._key:
@@ -136,14 +146,3 @@ def _check_key_type(chain: bytes) -> None:
         "gRPC cannot use the key of `tls_cert`. It must be RSA, or ECDSA on P-256 or P-384; "
         "Ed25519, RSA-PSS and other curves do not work"
     )
-
-
-def _hashes(keys: Iterable[str]) -> frozenset[str]:
-    listed = [key.strip() for key in keys]
-    if not all(key and key.isascii() and key.isprintable() for key in listed):
-        raise LoadError("an API key must be printable ASCII, and not empty; save a file of keys as UTF-8")
-    return frozenset(map(_hash, listed))
-
-
-def _hash(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="replace")).hexdigest()

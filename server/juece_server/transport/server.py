@@ -17,8 +17,11 @@ from grpc_reflection.v1alpha import reflection
 
 from juece.requests import MAX_MESSAGE_BYTES
 from juece.wire import SERVICE
+from juece_server import metrics
 from juece_server.model.errors import LoadError
+from juece_server.service.config import Config
 from juece_server.service.service import Service
+from juece_server.service.teams import Team
 from juece_server.transport.grpc_api import DecisionService
 from juece_server.transport.http.app import application
 from juece_server.transport.http.server import HttpServer
@@ -56,7 +59,12 @@ class Ports:
 
 
 async def serve(
-    service: Service, ports: Ports, security: Security, drain_seconds: float, announce: Callable[[str], None]
+    service: Service,
+    ports: Ports,
+    security: Security,
+    read_config: Callable[[], Config],
+    drain_seconds: float,
+    announce: Callable[[str], None],
 ) -> None:
     """Serve until SIGTERM or SIGINT. Raises LoadError if the server cannot start."""
     loop, stop, reload = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
@@ -92,22 +100,30 @@ async def serve(
 
     chores: list[asyncio.Task[Any]] = [
         asyncio.create_task(_follow_health(service, checker)),
-        asyncio.create_task(_reload_on(reload, service, security)),
+        asyncio.create_task(_reload_on(reload, service, security, read_config)),
     ]
     serving_http = asyncio.create_task(http.serve_on(http_socket))
     try:
         for server in (main, *(server for server, _ in probes)):
             await server.start()
-        info, scheme = service.deployment.info, "https" if security.cert else "http"
-        for note in info.notes:
-            log.warning(note)
+        infos, scheme = (
+            [one.info for one in service.models.open_to(Team())],
+            "https" if security.cert else "http",
+        )
+        for info in infos:
+            for note in info.notes:
+                log.warning(note, extra={"model": info.model})
+        names, *how = (
+            joint.join(dict.fromkeys(getattr(info, field) for info in infos))
+            for field, joint in (("model", ", "), ("engine", "/"), ("device", "/"), ("precision", "/"))
+        )
         others = [
             f"{scheme}://{_address(ports.host, http_socket.getsockname()[1])}",
             *(f"health {at}" for _, at in probes),
         ]
         announce(
-            f"Juece is serving {info.model} at {address} and {', '.join(others)} "
-            f"({info.engine}, {info.device}, {info.precision}, workers: {info.workers})"
+            f"Juece is serving {names} at {address} and {', '.join(others)} "
+            f"({', '.join(how)}, workers: {infos[0].workers})"
         )
         await stopping
         stop.clear()
@@ -136,11 +152,22 @@ async def _follow_health(service: Service, checker: health.aio.HealthServicer) -
         await service.health_changed.wait()
 
 
-async def _reload_on(asked: asyncio.Event, service: Service, security: Security) -> None:
+async def _reload_on(
+    asked: asyncio.Event, service: Service, security: Security, read_config: Callable[[], Config]
+) -> None:
     while await asked.wait():
         asked.clear()
         security.reload()
-        service.reload()
+        try:
+            config = read_config()
+        except LoadError as error:
+            metrics.RELOADS.labels("failed").inc()
+            log.error(
+                "the config file could not be read; keeping its old settings", extra={"cause": str(error)}
+            )
+        else:
+            security.admit(config.teams)
+            service.reload(config)
 
 
 def _raise_file_limit() -> int:

@@ -2,12 +2,13 @@
 
 import contextlib
 import math
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import psutil
 from safetensors import safe_open
 
-from juece_server.engines.interface import EngineOptions
+from juece_server.engines.loading import Setup
 from juece_server.engines.precision import resolve_precision
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
@@ -37,20 +38,31 @@ def free_memory() -> int:
     return max(min(free), 0)
 
 
-def worker_memory(checkpoint: Checkpoint, options: EngineOptions, on_gpu: bool) -> tuple[int, int, int]:
-    """The bytes of a worker's weights, cache and working room, in main memory."""
+def worker_memory(
+    models: Sequence[Setup], cache: int, on_gpu: bool, loaded: Collection[str] = ()
+) -> tuple[int, int, int]:
+    """The bytes of a worker's weights, cache and working room, in main memory, beside the `loaded` bases."""
     if on_gpu:
         return 0, 0, WORKER_BYTES
-    return _weight_bytes(checkpoint, options.precision), options.cache_bytes, WORKER_BYTES
+    bases = {key: model for model in models if (key := model.base or model.key) not in loaded}
+    weights = sum(_weight_bytes(model.checkpoint, model.options.precision) for model in bases.values())
+    adapters = {model.checkpoint.adapter for model in models if model.base}
+    weights += sum(
+        file.stat().st_size for one in filter(None, adapters) for file in one.glob("*.safetensors")
+    )
+    return (weights, cache, WORKER_BYTES) if bases else (weights, 0, 0)
 
 
-def check_memory(checkpoint: Checkpoint, options: EngineOptions, workers: int, on_gpu: bool) -> None:
+def check_memory(
+    models: Sequence[Setup], cache: int, on_gpu: bool, loaded: Collection[str] = (), workers: int = 1
+) -> None:
     """Refuse a load that would end with the kernel killing something. A GPU refuses for itself."""
-    weights, cache, room = worker_memory(checkpoint, options, on_gpu)
+    weights, cache, room = worker_memory(models, cache, on_gpu, loaded)
     needed, free = workers * (weights + cache + room), free_memory()
+    what = f"{models[0].checkpoint.name} needs" if len(models) == 1 else f"the {len(models)} models need"
     if needed > free:
         raise LoadError(
-            f"{checkpoint.name} needs about {gib(needed)} of memory, and {gib(free)} is free: {workers} x "
+            f"{what} about {gib(needed)} of memory, and {gib(free)} is free: {workers} x "
             f"({gib(weights)} of weights + {gib(cache)} of cache + {gib(room)} to work in). "
             "Lower `workers`, `cache_mb` or `precision`"
         )

@@ -1,12 +1,13 @@
-"""The workers of one model, and which of them gets a job."""
+"""The workers, which all hold every model, and which of them gets a job."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 
 from juece.errors import UnavailableError
 from juece_server import metrics
-from juece_server.engines.runner import Description
+from juece_server.engines.loading import Description
 from juece_server.scheduling.job import Job, Lane
+from juece_server.workers.opened import Opened
 from juece_server.workers.supervisor import Supervisor, check_alike
 from juece_server.workers.worker import Worker
 
@@ -23,18 +24,28 @@ class Pool:
     ) -> None:
         self._supervisors = [Supervisor(new, cache_bytes, step_timeout, self._move) for new in workers]
         self._on_change = on_change
+        self.descriptions: dict[str, Description] = {}  # of the loaded models, by key
 
-    async def start(self) -> None:
-        """If it fails, call `stop`."""
-        starts = [asyncio.create_task(supervisor.start()) for supervisor in self._supervisors]
-        try:
-            await asyncio.gather(*starts)
-            for supervisor in self._supervisors:
-                check_alike(supervisor.description, self.description)
-        finally:
-            for start in starts:
-                start.cancel()
-            await asyncio.wait(starts)
+    async def load(self, model: Opened) -> Description:
+        """Into every worker, or else into none. The first load starts them."""
+        key = model.setup.key
+        if key not in self.descriptions:
+            loads = (supervisor.load(model) for supervisor in self._supervisors)
+            outcomes = await asyncio.gather(*loads, return_exceptions=True)
+            try:
+                for outcome in outcomes:
+                    if isinstance(outcome, BaseException):
+                        raise outcome
+                    check_alike(outcome, self.descriptions.setdefault(key, outcome))
+            except BaseException:
+                await self.unload(key)
+                raise
+        return self.descriptions[key]
+
+    async def unload(self, key: str) -> None:
+        """It must have no more jobs."""
+        self.descriptions.pop(key, None)
+        await asyncio.gather(*(supervisor.unload(key) for supervisor in self._supervisors))
 
     async def stop(self) -> None:
         await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors))
@@ -42,22 +53,13 @@ class Pool:
     def __len__(self) -> int:
         return len(self._supervisors)
 
-    @property
-    def description(self) -> Description:
-        return self._supervisors[0].description
+    def holding(self, key: str) -> list[Supervisor]:
+        """The workers that have the model, or that are being replaced and should soon."""
+        return [supervisor for supervisor in self._supervisors if key not in supervisor.missing]
 
-    @property
-    def is_down(self) -> bool:
-        return all(supervisor.failing for supervisor in self._supervisors)
-
-    @property
-    def is_short_of_workers(self) -> bool:
-        return any(supervisor.failing for supervisor in self._supervisors)
-
-    @property
-    def rate(self) -> float:
-        """Tokens a second, lately; 0 until the first step."""
-        return sum(supervisor.scheduler.pace.rate for supervisor in self._supervisors)
+    def rate(self, key: str) -> float:
+        """The model's tokens a second, lately; 0 until its first step."""
+        return sum(supervisor.scheduler.models[key].engine.pace.rate for supervisor in self._supervisors)
 
     def update_gauges(self) -> None:
         schedulers = [supervisor.scheduler for supervisor in self._supervisors]
@@ -67,7 +69,7 @@ class Pool:
             metrics.QUEUED_TOKENS.labels(lane).set(sum(scheduler.backlog[lane] for scheduler in schedulers))
 
     def submit(self, job: Job) -> None:
-        usable = [supervisor for supervisor in self._supervisors if not supervisor.failing]
+        usable = self.holding(job.party.model)
         # Each suspect waits for a replacement, so that one bad input cannot take down every worker.
         usable = [supervisor for supervisor in usable if supervisor.ready != bool(job.strikes)] or usable
         if not usable:
@@ -87,5 +89,5 @@ def _wait(supervisor: Supervisor, job: Job) -> int:
     lane, _, cost = scheduler.appraise(job)
     background = scheduler.backlog[Lane.LONG] + scheduler.backlog[Lane.STREAM]
     if lane is Lane.SHORT:
-        background = min(background, scheduler.pace.background)
+        background = min(background, scheduler.models[job.party.model].engine.pace.background)
     return scheduler.backlog[Lane.SHORT] + background + LOYALTY * cost

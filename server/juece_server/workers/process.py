@@ -8,15 +8,19 @@ import socket
 import struct
 import subprocess
 import sys
+from contextlib import ExitStack
 from typing import Any
 
-from juece_server.engines.runner import Description, Order, Reply, Setup
-from juece_server.model.errors import LoadError
+from juece_server.engines.loading import Description
+from juece_server.engines.runner import Order, Reply
+from juece_server.workers.opened import Opened
 from juece_server.workers.resources import WORKER_ENVIRONMENT, Place
 from juece_server.workers.worker import WorkerLostError
 
-# Messages are pickles, on a socket pair that only the two processes hold. Replies have a length in front.
+# Messages are pickles, on socket pairs that only the two processes hold. Replies have a length in front.
+# Those to loads come on a pair of their own, as they come in no order with those to steps.
 LENGTH = struct.Struct("!Q")
+STEPS, LOADS = range(2)
 
 # A terminal or a service manager sends these to the whole group. The front decides when its workers stop.
 IGNORED = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
@@ -28,59 +32,63 @@ def frame(message: object) -> bytes:
 
 
 class ProcessWorker:
-    def __init__(self, setup: Setup, place: Place) -> None:
-        self._setup, self._place = setup, place
+    def __init__(self, place: Place) -> None:
+        self._place = place
         self._process: subprocess.Popen[bytes] | None = None
-        self._writer: asyncio.StreamWriter | None = None
+        self._links: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
-    async def start(self) -> Description:
-        ours, theirs = socket.socketpair()
+    async def start(self) -> None:
         environment = os.environ | WORKER_ENVIRONMENT
         if self._place.gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = self._place.gpu
-        with theirs:
-            self._reader, self._writer = await asyncio.open_unix_connection(sock=ours, limit=1 << 24)
+        with ExitStack() as stack:
+            descriptors = []
+            for ours, theirs in (socket.socketpair(), socket.socketpair()):
+                descriptors.append(stack.enter_context(theirs).fileno())
+                self._links.append(await asyncio.open_unix_connection(sock=ours, limit=1 << 24))
             # Not the event loop's own spawning, which forks and so runs gRPC's fork handlers.
-            arguments = map(str, (theirs.fileno(), os.getpid(), *self._place.cores))
+            arguments = map(str, (*descriptors, os.getpid(), *self._place.cores))
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, IGNORED)  # inherited, so it covers the imports
-            try:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "juece_server.workers.process_main", *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=sys.stderr,
-                    pass_fds=[theirs.fileno()],
-                    env=environment,
-                )
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._writer.write(pickle.dumps(self._setup))
-        try:
-            reply: Description | str = await self._read()
-        except WorkerLostError as lost:
-            raise LoadError(f"a worker {lost} while loading {self._setup.checkpoint.name}") from None
-        if isinstance(reply, str):
-            raise LoadError(reply)
-        return reply
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "juece_server.workers.process_main", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr,
+                pass_fds=descriptors,
+                env=environment,
+            )
+
+    async def load(self, model: Opened) -> Description | str:
+        self._write(model.setup)
+        outcome: Description | str = await self._read(LOADS)
+        return outcome
+
+    def unload(self, key: str) -> None:
+        self._write(key)
 
     def send(self, order: Order) -> None:
-        if self._writer and not self._writer.is_closing():
-            self._writer.write(pickle.dumps(order))
+        self._write(order)
 
     async def receive(self) -> Reply | None:
-        reply: Reply | None = await self._read()
+        reply: Reply | None = await self._read(STEPS)
         return reply
 
     async def stop(self) -> None:
         if self._process:
             self._process.kill()
             await asyncio.to_thread(self._process.wait)
-        if self._writer:
-            self._writer.close()
+        for _, writer in self._links:
+            writer.close()
 
-    async def _read(self) -> Any:
+    def _write(self, message: object) -> None:
+        if self._links and not (writer := self._links[STEPS][1]).is_closing():
+            writer.write(pickle.dumps(message))
+
+    async def _read(self, link: int) -> Any:
+        reader, _ = self._links[link]
         try:
-            (length,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))
-            return pickle.loads(await self._reader.readexactly(length))
+            (length,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
+            return pickle.loads(await reader.readexactly(length))
         except (asyncio.IncompleteReadError, ConnectionError):
             assert self._process
             code = await asyncio.to_thread(self._process.wait)

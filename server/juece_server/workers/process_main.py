@@ -1,4 +1,4 @@
-"""A worker process. Its arguments are the socket to the front, the front's id, and the cores to use."""
+"""A worker process. Its arguments are two sockets to the front, the front's id, and the cores to use."""
 
 import ctypes
 import os
@@ -10,14 +10,15 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from juece_server.engines.runner import Runner
-from juece_server.model.errors import LoadError
+from juece_server.engines.loading import Setup
+from juece_server.engines.runner import Order, Runner
 from juece_server.workers.process import IGNORED, frame
 
 PR_SET_PDEATHSIG = 1
+SWITCH_SECONDS = 0.0002  # a step takes the interpreter back after every kernel, also from a loading thread
 
 
-def main(descriptor: int, front: int, *cores: int) -> None:
+def main(for_steps: int, for_loads: int, front: int, *cores: int) -> None:
     for number in IGNORED:
         signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":
@@ -26,31 +27,44 @@ def main(descriptor: int, front: int, *cores: int) -> None:
             os.sched_setaffinity(0, cores)
     if os.getppid() != front:
         return
-    link = socket.socket(fileno=descriptor)
-    link.setblocking(True)
-    incoming = link.makefile("rb")
-
-    def reply(wait: Callable[[], object]) -> None:
-        try:
-            link.sendall(frame(wait()))
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-
-    try:
-        runner = Runner(pickle.load(incoming))
-    except LoadError as error:
-        link.sendall(frame(str(error)))
-        return
-    link.sendall(frame(runner.description))
-    replier = ThreadPoolExecutor(1) if runner.description.capacity.plans_ahead else None
-    while incoming.peek(1):
-        wait = runner.start(pickle.load(incoming))
-        if replier:
-            replier.submit(reply, wait)  # so that the next step is prepared while this one runs
-        else:
-            reply(wait)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    _serve(socket.socket(fileno=for_steps), socket.socket(fileno=for_loads))
     os._exit(0)
+
+
+def _serve(steps: socket.socket, loads: socket.socket) -> None:
+    for link in (steps, loads):
+        link.setblocking(True)
+    incoming, runner = steps.makefile("rb"), Runner()
+    replier: ThreadPoolExecutor | None = None
+
+    def load(setup: Setup) -> None:
+        loading = runner.load(setup.checkpoint.name, lambda: setup)
+        loading.add_done_callback(lambda _: _reply(loads, loading.result))
+
+    while incoming.peek(1):
+        match pickle.load(incoming):
+            case Order() as order:
+                if not replier and runner.models[order.model].description.capacity.plans_ahead:
+                    replier = ThreadPoolExecutor(1)  # so that the next step is prepared while this one runs
+                if replier:
+                    replier.submit(_reply, steps, runner.start(order))
+                else:
+                    _reply(steps, runner.start(order))
+            case Setup() as setup:
+                load(setup)
+            case key:
+                if replier:
+                    replier.submit(int).result()  # its last steps still need what it holds
+                runner.unload(key)
+
+
+def _reply(link: socket.socket, wait: Callable[[], object]) -> None:
+    try:
+        link.sendall(frame(wait()))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
-from juece_server.engines.runner import Description, Order, Reply, Runner, Setup
+from juece_server.engines.loading import Description
+from juece_server.engines.runner import Order, Reply, Runner
+from juece_server.workers.opened import Opened
 
 
 class WorkerLostError(Exception):
@@ -12,10 +14,15 @@ class WorkerLostError(Exception):
 
 
 class Worker(Protocol):
-    """Runs one engine. Used once: a lost worker is replaced by a new one."""
+    """Runs a `Runner`. Used once: a lost worker is replaced by a new one."""
 
-    async def start(self) -> Description:
-        """Load the model, or raise LoadError."""
+    async def start(self) -> None: ...
+
+    async def load(self, model: Opened) -> Description | str:
+        """One at a time, while orders go on. A string says why it failed. Raises WorkerLostError."""
+
+    def unload(self, key: str) -> None:
+        """After the orders sent so far."""
 
     def send(self, order: Order) -> None: ...
 
@@ -27,20 +34,26 @@ class Worker(Protocol):
 
 
 class ThreadWorker:
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._thread = ThreadPoolExecutor(1, "juece-engine")
-        self._orders: asyncio.Queue[Order] = asyncio.Queue()
+    def __init__(self) -> None:
+        self._runner, self._thread = Runner(), ThreadPoolExecutor(1, "juece-engine")
+        self._orders: asyncio.Queue[Order | str] = asyncio.Queue()
 
-    async def start(self) -> Description:
-        self._runner = await asyncio.wrap_future(self._thread.submit(Runner, self._setup))
-        return self._runner.description
+    async def start(self) -> None:
+        pass
+
+    async def load(self, model: Opened) -> Description | str:
+        beginning = self._thread.submit(self._runner.load, model.setup.checkpoint.name, lambda: model.setup)
+        return await asyncio.wrap_future(await asyncio.wrap_future(beginning))
+
+    def unload(self, key: str) -> None:
+        self._orders.put_nowait(key)
 
     def send(self, order: Order) -> None:
         self._orders.put_nowait(order)
 
     async def receive(self) -> Reply | None:
-        order = await self._orders.get()
+        while isinstance(order := await self._orders.get(), str):
+            self._thread.submit(self._runner.unload, order)
         try:
             step = self._thread.submit(lambda: self._runner.start(order)())
         except RuntimeError:  # executors refuse work once the main thread ends, so no successor could run
@@ -53,4 +66,4 @@ class ThreadWorker:
 
     async def stop(self) -> None:
         await asyncio.to_thread(self._thread.shutdown)
-        vars(self).pop("_runner", None)
+        self._runner = Runner()

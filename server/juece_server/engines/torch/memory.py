@@ -1,7 +1,6 @@
 """Large blocks of memory, and pools of equal slots in them."""
 
 import contextlib
-import ctypes
 import math
 import mmap
 from collections.abc import Iterator, Sequence
@@ -25,12 +24,6 @@ def memory_errors() -> Iterator[None]:
         if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
             raise MemoryError(str(error).splitlines()[0]) from error
         raise
-
-
-def release_heap() -> None:
-    """Have glibc give back what loading has freed. Other C libraries lack the call, and need it less."""
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import torch
 
+from juece_server.engines.heap import release_heap
 from juece_server.engines.interface import Outputs, Plan, Segment
 from juece_server.engines.torch.kernels import Kernels
-from juece_server.engines.torch.memory import memory_errors, release_heap
+from juece_server.engines.torch.memory import memory_errors
 from juece_server.engines.torch.model import Model
 from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.engines.torch.store import Store
@@ -61,13 +62,13 @@ class PackedEngine:
         parents = {segment.parent for segment in plan.segments}
         self.store.free(handle for handle in plan.free if handle not in parents)
         if not plan.segments:
-            self.store.trim()
+            self.store.trim(plan.crowded)
             return lambda: Outputs({}, {})
         with memory_errors(), torch.inference_mode():
             batch = self.store.place(plan.segments)
             wait = self.kernels.run(self.model.forward, batch)
         self.store.free(plan.free)
-        self.store.trim()
+        self.store.trim(plan.crowded)
 
         def outputs() -> Outputs:
             with memory_errors():

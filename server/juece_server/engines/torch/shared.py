@@ -4,9 +4,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from juece_server.engines.heap import release_heap
 from juece_server.engines.interface import Engine, Outputs, Plan
 from juece_server.engines.torch.adapter import Adapter
-from juece_server.engines.torch.memory import release_heap
 from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError, loading

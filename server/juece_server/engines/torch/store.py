@@ -108,9 +108,10 @@ class Store:
             if state := self._kept.pop(handle, None):
                 self._count(state, -1)
 
-    def trim(self) -> None:
+    def trim(self, crowded: bool) -> None:
         self.tokens.trim()
-        self.snapshots.trim(self._budget - self.tokens.used_bytes() - self.snapshots.used_bytes())
+        room = self._budget - self.tokens.used_bytes() - self.snapshots.used_bytes()
+        self.snapshots.trim(0 if crowded else room)
 
     def _count(self, state: _State, change: int) -> None:
         self.tokens.references[state.slots] += change

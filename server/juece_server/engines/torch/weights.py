@@ -7,8 +7,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from juece_server.engines.heap import release_heap
 from juece_server.engines.torch.adapter import Adapter, plain_name
-from juece_server.engines.torch.memory import release_heap
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 

@@ -81,7 +81,7 @@ class Decider(Family):
         self.chats = settings.layout == "chat" or bool(settings.chat_template)
         before, after = chat_frame(checkpoint.folder) if self.chats else ("", "")
         after += next((end for start, end in _THOUGHTS.items() if after.endswith(start)), "")
-        tokenizer = PieceTokenizer(checkpoint.folder, before, after)
+        tokenizer = PieceTokenizer.shared(checkpoint.folder, before, after)
         super().__init__(checkpoint, tokenizer)
         self.opening, self.closing = tokenizer.frame
         names = chain(ascii_uppercase, map("".join, product(ascii_uppercase, repeat=2)))

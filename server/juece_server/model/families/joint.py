@@ -37,7 +37,7 @@ class Joint(Family):
             raise LoadError(f"{checkpoint.name} has a pointer head, which a GGUF file does not hold")
         if pointer.hidden_size != checkpoint.config.get("hidden_size"):
             raise LoadError(f"{checkpoint.name}: pointer.hidden_size is not the model's hidden_size")
-        tokenizer = PieceTokenizer(checkpoint.folder, chat_frame(checkpoint.folder)[0])
+        tokenizer = PieceTokenizer.shared(checkpoint.folder, chat_frame(checkpoint.folder)[0])
         super().__init__(checkpoint, tokenizer)
         (self.opening,), self._markers = tokenizer.frame, (pointer.marker, pointer.decide_marker)
         self.mark, self.decide = map(tokenizer.control, self._markers)

@@ -41,7 +41,7 @@ class Kev(Family):
         self.temperature = read_head_file(checkpoint.pointer_file).temperature
         if not checkpoint.adapter:
             raise LoadError(f"{checkpoint.name} has {POINTER_FILE}, but not the adapter that it belongs to")
-        tokenizer = PieceTokenizer(checkpoint.folder)
+        tokenizer = PieceTokenizer.shared(checkpoint.folder)
         super().__init__(checkpoint, tokenizer)
         self.state, self.question, self.option, self.option_end, self.decide = map(
             tokenizer.control, _CONTROLS

@@ -7,8 +7,8 @@ from functools import partial
 from starlette.requests import Request
 from starlette.routing import Route
 
-from juece.requests import InfoRequest
-from juece_server.service.service import Caller, Service
+from juece_server.service.service import Service
+from juece_server.service.teams import Caller
 from juece_server.transport.http import openai_decisions, system_one
 from juece_server.transport.http.body import read_body
 from juece_server.transport.http.exchange import Answered, Exchange
@@ -25,7 +25,6 @@ TRANSLATIONS: dict[str, type[Exchange]] = {
     "/v1/slots": system_one.Slots,
     "/v1/decisions": openai_decisions.Decisions,
 }
-ALIAS = "jev-latest"  # what the System One SDKs ask for by default
 
 
 class Api:
@@ -41,18 +40,24 @@ class Api:
 
     async def _answer(self, kind: type[Exchange], request: Request, caller: Caller) -> Answered:
         self._service.check_serving()
-        body, asked = await read_body(request, lambda given: (body := kind.read(given), body.request()))
+        named = self._service.models.have_names
+        body, asked = await read_body(request, lambda given: (body := kind.read(given), body.asking(named)))
         start = time.perf_counter()
         reply = body.reply(await while_connected(request, self._service.answer(asked, caller)))
         reply.latency_ms = round((time.perf_counter() - start) * 1000, 1)
         return reply
 
     async def _models(self, _: Request, caller: Caller) -> Models:
-        info = await self._service.answer(InfoRequest(), caller)
-        written = max(modified for _, modified in self._service.deployment.setup.stamp) // 10**9
-        date = datetime.fromtimestamp(written, UTC).date()
-        about = {ALIAS: f"An alias of {info.model}.", info.model: f"Can {', '.join(info.abilities)}."}
-        return Models(
-            models=[SystemOneModel(name=name, description=about[name], release_date=date) for name in about],
-            data=[OpenAiModel(id=name, created=written) for name in about],
-        )
+        self._service.check_serving()
+        models = self._service.models
+        allowed = models.open_to(self._service.team(caller))
+        aliases = models.aliases if models.default in allowed else ()
+        listed = [(name, f"An alias of {models.default.info.model}.", models.default) for name in aliases]
+        listed += [(one.info.model, f"Can {', '.join(one.info.abilities)}.", one) for one in allowed]
+        reply = Models(models=[], data=[])
+        for name, about, model in listed:
+            written = max(modified for _, modified in model.found.setup.stamp) // 10**9
+            date = datetime.fromtimestamp(written, UTC).date()
+            reply.models.append(SystemOneModel(name=name, description=about, release_date=date))
+            reply.data.append(OpenAiModel(id=name, created=written))
+        return reply

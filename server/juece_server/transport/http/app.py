@@ -67,7 +67,7 @@ def _operations(service: Service, security: Security) -> list[Route]:
 
     async def scrape(request: Request) -> Response:
         security.scope(request.headers.get("authorization"))
-        service.update_gauges()
+        service.models.pool.update_gauges()
         return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
 
     return [Route("/healthz", health), Route("/metrics", scrape)]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -16,12 +16,13 @@ from juece.errors import InvalidArgumentError, JueceError
 from juece_server import metrics
 from juece_server.fields import Fields, about
 from juece_server.model.checkpoint import SETTINGS
-from juece_server.service.service import Caller, Service
+from juece_server.service.deployment import Deployment
+from juece_server.service.service import Service
 from juece_server.service.stream import Input
-from juece_server.transport.http import connections
+from juece_server.service.teams import Caller
 from juece_server.transport.http.body import read_body
-from juece_server.transport.http.exchange import Reply, Usage
-from juece_server.transport.http.guard import guarded, while_connected
+from juece_server.transport.http.exchange import Reply, Usage, model_name
+from juece_server.transport.http.guard import guarded, identified, while_connected
 from juece_server.transport.http.replies import Decided
 from juece_server.transport.http.system_one import Decide
 from juece_server.transport.security import Security
@@ -38,15 +39,18 @@ class Batch(Fields, extra="ignore"):
 
     example: ClassVar[dict[str, Any]] = {"requests": [Decide.example]}
     requests: list[Any] = about("Each as for /v1/decide.", minItems=1, maxItems=MAX_REQUESTS)
+    model: Any = about("For the requests that name none.", None)
 
-    def inputs(self) -> list[Input]:
+    def inputs(self, has_names: bool) -> list[Input]:
         if not self.requests:
             raise InvalidArgumentError("requests must not be empty")
         inputs: list[Input] = []
         decisions = 0
         for given in values.few(self.requests, "requests", MAX_REQUESTS):
             try:
-                request: Any = Decide.read(given, "the request").request()
+                body = Decide.read(given, "the request")
+                body.model = self.model if body.model is None else body.model
+                request: Any = body.asking(has_names)
                 decisions += len(request.questions)
             except JueceError as error:
                 request = error.with_traceback(None)
@@ -81,11 +85,13 @@ class ChineseDecision:
 
     async def _batch(self, request: Request, caller: Caller) -> Batched:
         self._service.check_serving()
-        inputs = await read_body(request, lambda given: Batch.read(given).inputs())
-        batched: Batched = await while_connected(request, self._answer(inputs, caller))
+        named = self._service.models.have_names
+        body, inputs = await read_body(request, lambda given: (body := Batch.read(given), body.inputs(named)))
+        model = self._service.described(model_name(body.model, named), caller).info.model
+        batched: Batched = await while_connected(request, self._answer(model, inputs, caller))
         return batched
 
-    async def _answer(self, inputs: list[Input], caller: Caller) -> Batched:
+    async def _answer(self, model: str, inputs: list[Input], caller: Caller) -> Batched:
         """As a stream, which waits for room in the queue and lets short calls go first."""
 
         async def each() -> AsyncIterator[Input]:
@@ -102,7 +108,7 @@ class ChineseDecision:
                     answered.append(Decided.of(item.result))
                     results.append(answered[-1].model_dump(exclude={"latency_ms", "task"}))
         return Batched(
-            model=self._service.deployment.info.model,
+            model=model,
             results=results,
             usage=Usage(
                 input_tokens=sum(one.usage.input_tokens for one in answered),
@@ -116,17 +122,14 @@ class ChineseDecision:
         """A probe needs no key, but without one it learns nothing of the model."""
         serving = self._service.is_serving
         body = {"status": "ok" if serving else "unavailable"}
-        try:
-            self._security.scope(request.headers.get("authorization"), connections.of(request).certificate)
-            body |= self._model()
-        except JueceError:
-            pass
+        with suppress(JueceError):
+            body |= _about(self._asked(request, identified(self._security, Caller(), request)))
         return JSONResponse(body, 200 if serving else 503)
 
-    async def _info(self, *_: object) -> dict[str, Any]:
+    async def _info(self, request: Request, caller: Caller) -> dict[str, Any]:
         self._service.check_serving()
-        deployment = self._service.deployment
-        info, capacity = deployment.info, deployment.pool.description.capacity
+        deployment = self._asked(request, caller)
+        info, capacity = deployment.info, deployment.capacity
         unknown = dict.fromkeys(
             ["adapter", "gguf", "selection_metric", "selection_value"]
         )  # paths stay private
@@ -142,7 +145,7 @@ class ChineseDecision:
                 "max_batch_requests": MAX_REQUESTS,
                 "max_tournament_candidates": info.limits.max_options,
             },
-            "checkpoint": self._model()
+            "checkpoint": _about(deployment)
             | unknown
             | {
                 "base": info.model,
@@ -153,7 +156,7 @@ class ChineseDecision:
             "engine": {
                 "backend": info.engine,
                 "device": info.device,
-                "threads": deployment.setup.options.threads,
+                "threads": deployment.threads,
                 "token_budget": capacity.step_tokens,
                 "max_batch": capacity.step_segments,
                 "max_wait_ms": 0,
@@ -163,17 +166,22 @@ class ChineseDecision:
             "latest_best_step": None,
         }
 
-    def _model(self) -> dict[str, Any]:
-        info, checkpoint = self._service.deployment.info, self._service.deployment.setup.checkpoint
-        return {
-            "model": info.model,
-            "temperature": checkpoint.decision.temperature,
-            "calibrated": SETTINGS in checkpoint.present,
-            "backend": info.engine,
-            "device": info.device,
-            "max_length": info.limits.max_prompt_tokens,
-            "step": None,
-        }
+    def _asked(self, request: Request, caller: Caller) -> Deployment:
+        name = model_name(request.query_params.get("model"), self._service.models.have_names)
+        return self._service.described(name, caller)
+
+
+def _about(deployment: Deployment) -> dict[str, Any]:
+    info, checkpoint = deployment.info, deployment.checkpoint
+    return {
+        "model": info.model,
+        "temperature": checkpoint.decision.temperature,
+        "calibrated": SETTINGS in checkpoint.present,
+        "backend": info.engine,
+        "device": info.device,
+        "max_length": info.limits.max_prompt_tokens,
+        "step": None,
+    }
 
 
 def _stats() -> dict[str, Any]:

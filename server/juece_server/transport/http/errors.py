@@ -13,6 +13,8 @@ _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 422,
     StatusCode.FAILED_PRECONDITION: 422,
     StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
     StatusCode.RESOURCE_EXHAUSTED: 413,  # or 429, if waiting will help
     StatusCode.CANCELLED: 499,  # nobody is left to read it
     StatusCode.UNAVAILABLE: 503,

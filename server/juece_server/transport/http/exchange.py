@@ -1,6 +1,7 @@
 """What the bodies and replies of all routes have in common."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import product
 from typing import Any, ClassVar, Literal, Self
@@ -44,7 +45,7 @@ class Exchange(Fields, extra="ignore"):
     """A route's body. Its docstring, its example and the return type of `reply` describe the route."""
 
     example: ClassVar[dict[str, Any]]
-    model: Any = about("Any name. The loaded model answers.", None)
+    model: Any = about("One of /v1/models. A server whose model has no name ignores it.", None)
 
     @classmethod
     def _check_unknown(cls, unknown: list[str], known: list[str], given: dict[str, Any]) -> None:
@@ -54,11 +55,19 @@ class Exchange(Fields, extra="ignore"):
             if _is_near(name[:40], meant):
                 raise ValueError(f"has the unknown field {values.quote(name)}; did you mean {meant}?")
 
+    def asking(self, has_names: bool) -> Request:
+        return replace(self.request(), model=model_name(self.model, has_names))
+
     @abstractmethod
     def request(self) -> Request: ...
 
     @abstractmethod
     def reply(self, result: Any) -> Answered: ...
+
+
+def model_name(given: object, has_names: bool) -> str:
+    """The protocols' clients always send one, which a server with a single unnamed model must take."""
+    return values.text(given, "model") if has_names and given is not None else ""
 
 
 def _is_near(name: str, meant: str) -> bool:

@@ -12,20 +12,24 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from juece.errors import UnavailableError, error_for
-from juece_server.service.service import Caller
+from juece_server.service.teams import Caller
 from juece_server.transport.http import connections
 from juece_server.transport.observe import observed
 from juece_server.transport.security import Security
 
 
+def identified(security: Security, caller: Caller, request: Request) -> Caller:
+    return security.identify(
+        caller, request.headers.get("authorization"), connections.of(request).certificate
+    )
+
+
 @contextmanager
 def admitted(security: Security, path: str, request: Request) -> Iterator[Caller]:
     """Check the key, and log and count the call."""
-    with observed(path, request.state.request_id):
+    with observed(path, request.state.request_id) as caller:
         try:
-            yield Caller(
-                security.scope(request.headers.get("authorization"), connections.of(request).certificate)
-            )
+            yield identified(security, caller, request)
         except ClientDisconnect:
             raise error_for(StatusCode.CANCELLED, "the caller has left") from None
         except asyncio.CancelledError:  # by uvicorn, when the time to drain is over

@@ -13,12 +13,14 @@ from starlette.types import Receive, Scope, Send
 from juece import requests, values
 from juece.errors import InvalidArgumentError, JueceError, ResourceExhaustedError
 from juece.requests import as_count
-from juece_server.service.service import Caller, Service
+from juece_server.service.service import Service
+from juece_server.service.teams import Caller
 from juece_server.studio import evaluation, load, robustness, snippets
 from juece_server.studio.background import Emit, line
 from juece_server.studio.upload import read_upload
 from juece_server.transport.http.api import TRANSLATIONS
 from juece_server.transport.http.body import Body, read_body
+from juece_server.transport.http.exchange import Exchange
 from juece_server.transport.http.guard import admitted, guarded, while_connected
 from juece_server.transport.security import Security
 
@@ -45,12 +47,12 @@ class Studio:
             streamed("/studio/api/load", self._load),
         ]
 
-    async def _info(self, _: Request, caller: Caller) -> Any:
-        return await self._service.answer(requests.InfoRequest(), caller)
+    async def _info(self, request: Request, caller: Caller) -> Any:
+        return await self._service.answer(requests.InfoRequest(request.query_params.get("model", "")), caller)
 
     async def _code(self, request: Request, _: Caller) -> Any:
         def write(body: Body) -> Any:
-            call, security = _call(body), self._security
+            call, security = self._call(body), self._security
             base = values.text(body.get("url"), "url")  # only the page knows it, behind a proxy
             reach = snippets.Reach(
                 url=base.rstrip("/") + body["route"],
@@ -65,7 +67,7 @@ class Studio:
 
     async def _robustness(self, request: Request, caller: Caller) -> Any:
         variants = await read_body(
-            request, lambda body: robustness.plan(_call(body), *_counts(body, "trials", "seed"))
+            request, lambda body: robustness.plan(self._call(body), *_counts(body, "trials", "seed"))
         )
         return await while_connected(request, robustness.compare(self._service, variants, caller))
 
@@ -75,9 +77,12 @@ class Studio:
 
     async def _load(self, request: Request, caller: Caller, emit: Emit) -> None:
         test = await read_body(
-            request, lambda body: load.LoadTest(_call(body), *_counts(body, "callers", "seconds"))
+            request, lambda body: load.LoadTest(self._call(body), *_counts(body, "callers", "seconds"))
         )
         await while_connected(request, self._alone(load.run, test, caller, emit))
+
+    def _call(self, body: Body) -> requests.Request:
+        return _exchange(body).asking(self._service.models.have_names)
 
     async def _alone(self, run: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> None:
         self._service.check_serving()
@@ -123,8 +128,8 @@ class _Lines:
         await send({"type": "http.response.body"})
 
 
-def _call(body: Body) -> requests.Request:
-    """The request that the body's `call` would make at its `route`."""
+def _exchange(body: Body) -> Exchange:
+    """The body's `call`, as its `route` would read it."""
     if body.get("route") not in _ROUTES:
         raise InvalidArgumentError(f"route must be one of {', '.join(_ROUTES)}")
     call = values.mapping(body.get("call"), "call")
@@ -132,7 +137,7 @@ def _call(body: Body) -> requests.Request:
         raise InvalidArgumentError(
             f"the call has {size:,} characters; the Studio's limit for this is {MAX_CALL_CHARACTERS:,}"
         )
-    return TRANSLATIONS[body["route"]].read(call).request()
+    return TRANSLATIONS[body["route"]].read(call)
 
 
 def _counts(body: Body, *names: str) -> list[int]:

@@ -1,39 +1,32 @@
 """The room that this server holds in a Ray cluster."""
 
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from ray._private import state  # no public call tells what is free on a node, without a dashboard
-from ray.util.placement_group import PlacementGroup, placement_group
+from ray.util.placement_group import placement_group
 from tenacity import retry, stop_after_delay, wait_fixed
 
+from juece_server.engines.loading import Setup
 from juece_server.model.errors import LoadError
 from juece_server.workers.memory import worker_memory
-from juece_server.workers.placement import Opened, Placed, Settings
-from juece_server.workers.ray.actor import ROOM_SECONDS, ActorWorker, Recipe
+from juece_server.workers.placement import Placed, Settings, division
+from juece_server.workers.ray.actor import ROOM_SECONDS, ActorWorker
 
 
-class Cluster:
-    """A placement. Each worker's room outlives it, for its replacements and for a reloaded model.
+def on_ray(models: Sequence[Setup], settings: Settings) -> Placed:
+    """Each worker's room outlives it, for its replacements.
 
     When a node dies, Ray moves that room to another node as soon as one has it to spare.
     """
-
-    def __init__(self) -> None:
-        self._division: tuple[int, int, bool] | None = None
-        self._groups: list[PlacementGroup] = []
-
-    def __call__(self, model: Opened, settings: Settings) -> Placed:
-        self._division = self._division or _divide_what_is_free(settings)
-        count, threads, on_gpu = self._division
-        setup = model.setup(settings, threads, on_gpu)
-        adapter = _anywhere(settings.adapter) if settings.adapter else None
-        source = _anywhere(settings.model), adapter, settings.revision
-        recipe = Recipe(source, model.digest.result(), setup.network, setup.options, bool(settings.threads))
-        memory = sum(worker_memory(setup.checkpoint, setup.options, on_gpu))
-        bundle = {"CPU": threads, "memory": memory, **({"GPU": 1} if on_gpu else {})}
-        self._groups = self._groups or [placement_group([dict(bundle)]) for _ in range(count)]
-        return setup, [partial(ActorWorker, recipe, group) for group in self._groups]
+    count, threads, on_gpu = _divide_what_is_free(settings)
+    each = division(settings, threads, on_gpu)
+    memory = sum(worker_memory(models, each.cache_bytes, on_gpu))
+    bundle = {"CPU": threads, "memory": memory, **({"GPU": 1} if on_gpu else {})}
+    groups = [placement_group([dict(bundle)]) for _ in range(count)]
+    return Placed(
+        each, [partial(ActorWorker, group, bool(settings.threads)) for group in groups], local=False
+    )
 
 
 @retry(stop=stop_after_delay(ROOM_SECONDS), wait=wait_fixed(0.5), reraise=True)  # a server may just have left
@@ -69,9 +62,3 @@ def divide(
         while sum(fitting(threads + 1)) >= count:
             threads += 1
     return count, threads, on_gpu
-
-
-def _anywhere(name: str | Path) -> str:
-    """A hub id, or a path that does not depend on this process's folder."""
-    path = Path(name).expanduser()
-    return str(path.absolute() if path.exists() else name)

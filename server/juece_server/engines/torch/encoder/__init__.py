@@ -10,12 +10,13 @@ import torch
 import transformers
 from torch import Tensor
 
+from juece_server.engines.heap import release_heap
 from juece_server.engines.interface import Capacity, Floats, Outputs, Plan, Segment
 from juece_server.engines.torch.encoder.architectures import PACKED, ByLength
 from juece_server.engines.torch.encoder.packing import Pack
 from juece_server.engines.torch.encoder.scorer import Scorer
 from juece_server.engines.torch.encoder.spread import Spread
-from juece_server.engines.torch.memory import memory_errors, release_heap
+from juece_server.engines.torch.memory import memory_errors
 from juece_server.engines.torch.modules import add_sites, name_layers
 from juece_server.engines.torch.pretrained import adapt, load_pretrained, stored_dtype
 from juece_server.engines.torch.sites import Sites, Taken

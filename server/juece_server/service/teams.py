@@ -1,0 +1,63 @@
+"""Who calls: their keys, and what their team may do."""
+
+import hashlib
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from juece_server.model.errors import LoadError
+
+
+@dataclass(frozen=True)
+class Team:
+    name: str = ""  # none for a key that the config file does not list, which is a team by itself
+    models: frozenset[str] | None = None  # None: all
+    rate: float | None = None  # calls and streamed items a second
+    share: float = 1
+
+    def may_call(self, model: str) -> bool:
+        return self.models is None or model in self.models
+
+
+@dataclass
+class Caller:
+    scope: str = ""  # callers share cached prefixes only within a scope
+    seconds: float | None = None  # left until the caller's deadline
+    team: str = ""  # for logs and metrics
+    model: str = ""  # likewise: the last one that it reached
+
+
+class Rates:
+    """A bucket for each team, which holds a second's worth of requests, and at least one."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[str, tuple[float, float]] = {}  # what each held, and when
+
+    def take(self, team: Team, streamed: bool) -> float:
+        """0, or else the seconds until there is one to take. Streams leave half to the team's calls."""
+        if not team.rate:
+            return 0
+        now, size = time.monotonic(), max(team.rate, 1)
+        held, then = self._buckets.get(team.name, (size, now))
+        held = min(held + (now - then) * team.rate, size)
+        lacking = 1 + streamed * (size - 1) / 2 - held
+        self._buckets[team.name] = held - (lacking <= 0), now
+        return max(lacking, 0) / team.rate
+
+
+def read_keys(file: Path) -> list[str]:
+    """The file holds a key on each line. Empty lines and those that start with # are skipped."""
+    lines = map(str.strip, file.read_text("utf-8-sig", "replace").splitlines())
+    return [line for line in lines if line and line[0] != "#"]
+
+
+def scopes_of(keys: Iterable[str]) -> frozenset[str]:
+    listed = [key.strip() for key in keys]
+    if not all(key and key.isascii() and key.isprintable() for key in listed):
+        raise LoadError("an API key must be printable ASCII, and not empty; save a file of keys as UTF-8")
+    return frozenset(map(scope_of, listed))
+
+
+def scope_of(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()

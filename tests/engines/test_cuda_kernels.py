@@ -5,6 +5,7 @@ These run on a GPU if there is one. test_cuda.py also runs them on Triton's inte
 
 import itertools
 import random
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -17,9 +18,12 @@ from juece_server.engines.torch.check import TOLERANCE, difference
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.shape import read_shape
+from juece_server.engines.torch.shared import Base
+from juece_server.engines.torch.sites import Sites
 from juece_server.model.errors import LoadError
 from juece_server.model.opening import open_checkpoint
 from tests.engines.test_cuda_stand_in import INTERPRETED, stand_in
+from tests.engines.test_shared import write_adapter
 from tests.engines.test_torch import HYBRID, LETTERS, PACKED, prompt, random_model
 
 pytestmark = pytest.mark.skipif(not (INTERPRETED or torch.cuda.is_available()), reason="needs a GPU")
@@ -124,6 +128,18 @@ def test_random_forests(checkpoint, precision):
     plans = forests(1, [45, 1, 7, 100, 4, 32, 9], 6)
     check_agreement(engine, portable(checkpoint), plans, precision)
     assert not engine.store.tokens.references.any() and not engine.store.snapshots.references.any()
+
+
+@pytest.mark.parametrize("name", ["least"])
+def test_an_adapter_and_its_bare_base_take_turns(checkpoint, tmp_path):
+    adapted, sites = replace(checkpoint, adapter=tmp_path / "lora"), Sites()
+    write_adapter(adapted.adapter, random_model(*MODELS["least"]), 0)
+    kernels = Kernels(read_shape(checkpoint), DEVICE, "float32", 1)
+    adapting = Base(checkpoint, cuda.load(checkpoint, LETTERS, kernels, 1 << 29, sites), sites)
+    for one in (adapted, checkpoint):
+        engine = adapting(one, LETTERS)
+        assert ["without CUDA graphs" in note for note in engine.notes] == [True] * (one is adapted)
+        check_agreement(engine, portable(one), forests(4, [9, 3], 2))
 
 
 @on_gpu

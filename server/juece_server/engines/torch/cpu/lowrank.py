@@ -30,6 +30,7 @@ from juece_server.engines.torch.cpu.simd import (
     floats,
     inline,
     load,
+    prefetch_all,
     spread,
     spread_registers,
     spreading,
@@ -42,6 +43,8 @@ from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.sites import Piece, narrowest
 
 GROUP = WIDE // LANES  # columns that `lower` computes together
+_FEW_TILES = 4
+_AHEAD = 2048  # numbers of bfloat16
 _spread_halves = spreading(2 * ROWS, HALF)
 _NO_CHANGE = np.empty((0, 0), np.float32), np.empty((0, 0), np.uint16), np.empty((0, 0), np.int64)
 
@@ -120,11 +123,14 @@ def _lower(
 ) -> None:
     """Here the inputs lie in the lanes, so that a low rank wastes none."""
     groups = len(scales) // GROUP
-    depth, jobs = len(down) // groups, len(low) // ROWS * groups
-    for job in range(jobs * thread // threads, jobs * (thread + 1) // threads):
-        row, group = job // groups * ROWS, job % groups
+    depth, tiles = len(down) // groups, len(low) // ROWS
+    for job in range(tiles * groups * thread // threads, tiles * groups * (thread + 1) // threads):
+        # With few rows the wait is for the factors, so the threads share those out.
+        tile, group = (job % tiles, job // tiles) if tiles <= _FEW_TILES else divmod(job, groups)
+        row = tile * ROWS
         source, factors, sums = floats(x) + row * stride, at(down, group * depth), fill(0.0, TILE)
         for k in range(depth):
+            prefetch_all(floats(factors + (k * down.shape[1] + _AHEAD)), WIDE // 2)
             inputs = spread_registers(source + k * LANES, stride, rows - row)
             sums = dot(sums, inputs, _row(factors, k, down.shape[1]))
         store(at(scratch, thread), sums)
@@ -149,6 +155,12 @@ def add_change(
             for k in range(panels[panel, 1]):
                 sums = dot(sums, spread(start + k, columns), _row(factors, k, up.shape[1]))
     return sums
+
+
+@inline
+def fetch_change(up: Array, panels: Array, panel: int) -> None:
+    if panel < len(panels):
+        prefetch_all(floats(at(up, panels[panel, 2])), panels[panel, 1] * up.shape[1] // 2)
 
 
 @inline

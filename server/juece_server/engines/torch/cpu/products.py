@@ -15,7 +15,7 @@ To lose little by that, each strand of weights has its own step, a whole multipl
 
 import numpy as np
 
-from juece_server.engines.torch.cpu.lowrank import add_change
+from juece_server.engines.torch.cpu.lowrank import add_change, fetch_change
 from juece_server.engines.torch.cpu.simd import (
     HALF,
     INT8_DOT,
@@ -164,6 +164,7 @@ def _multiply(
             if block == blocks - 1:
                 job = next_job(counter)
                 ahead = at(weights, min(job // parts, panels - 1))
+                fetch_change(up, reach, job // parts)
             for tile in range(first, end):
                 a, sums = at(inputs, block, tile * ROWS), at(scratch, thread, tile * TILE)
                 if block == 0:

@@ -18,8 +18,8 @@ from transformers.pytorch_utils import Conv1D
 from juece_server.engines.interface import EngineOptions, Plan, Segment
 from juece_server.engines.torch import cpu, load, load_base
 from juece_server.engines.torch.sites import Sites
-from juece_server.model.checkpoint import open_checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Encoder, Pointer, Whole
 from tests.engines import test_encoder
 from tests.engines.test_torch import (

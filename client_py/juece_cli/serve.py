@@ -17,6 +17,7 @@ from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.model.errors import LoadError
 from juece_server.service.config import configure
 from juece_server.service.service import Service
+from juece_server.service.trace import server_tracing
 from juece_server.transport import server
 from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security
@@ -97,6 +98,13 @@ class _Line(click.types.StringParamType):
     "--api-key-file", type=FILE, help="Keys, one on each line. This keeps them out of the process list."
 )
 @click.option("--insecure", is_flag=True, help="Serve beyond loopback without TLS or credentials.")
+@click.option(
+    "--watch",
+    type=_Line(),
+    metavar="QUESTION[=KEY,...]",
+    multiple=True,
+    help="Show the mix of this question's answers in the metrics, with these options by name.",
+)
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], False), default="info")
 def serve(
     model: str | None,
@@ -115,6 +123,7 @@ def serve(
     api_key_file: Path | None,
     insecure: bool,
     drain_seconds: float,
+    watch: tuple[str, ...],
     log_level: str,
     ray: str | None,
     **options: Any,
@@ -128,12 +137,13 @@ def serve(
     accepted work and exits.
     """
     start_logging(log_level)
+    server_tracing()
     for name in _GUARDS:
         if os.environ.get(f"JUECE_SERVE_{name}") == "":
             raise LoadError(f"JUECE_SERVE_{name} is empty; give it a value, or unset it")
     chosen = (options.pop(name) for name in ("adapter", "revision", "engine", "precision"))
     usual = Source(DEFAULT_MODEL if model is None else model, *chosen)
-    read_config = partial(configure, usual, _by_name(models), config, model is not None)
+    read_config = partial(configure, usual, _by_name(models), config, model is not None, _watched(watch))
     served = read_config()
     security = Security(tls_cert, tls_key, tls_client_ca, api_key, api_key_file, served.teams)
     security.check(host, insecure)
@@ -155,6 +165,15 @@ def _by_name(models: tuple[str, ...]) -> dict[str, str]:
             raise click.UsageError(f"--model names {name} twice")
         named[name] = source
     return named
+
+
+def _watched(given: tuple[str, ...]) -> dict[str, list[str]]:
+    watched: dict[str, list[str]] = {}
+    for name, _, keys in (one.partition("=") for one in given):
+        if not name.strip():
+            raise click.UsageError("--watch takes a question's name, such as team=billing,sales")
+        watched.setdefault(name.strip(), []).extend(filter(None, map(str.strip, keys.split(","))))
+    return watched
 
 
 def _on_ray(address: str, settings: Settings) -> Placement:

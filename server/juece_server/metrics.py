@@ -41,6 +41,15 @@ CREDENTIAL_RELOADS = _counter("credential_reloads", "Attempts to reload keys and
 DROPPED_LINES = _counter("dropped_log_lines", "Lines of the log that nobody read in time.")
 EVICTIONS = _counter("evictions", "Streams and idle HTTP connections that were ended to make room.", "kind")
 
+ANSWERS = _counter("answers", "Answers to watched questions.", "model", "question", "answer")
+ANSWER_CONFIDENCE = Histogram(
+    "juece_answer_confidence",
+    "The confidence of those answers.",
+    ["model", "question"],
+    registry=REGISTRY,
+    buckets=[tenths / 10 for tenths in range(1, 11)],
+)
+
 # An alert on an increase misses the first count of a series that did not exist before it.
 for _metric, _labels in (
     (RELOADS, ("done", "failed")),

@@ -62,7 +62,8 @@ class Job:
         self.strikes = 0  # failed steps that it took part in
         self.ran_out_of_memory = False
         self.arrived = time.monotonic()
-        self.started = False
+        self.started = 0.0  # when its first step began
+        self.worker = -1  # the number of the last one that it was given to
 
     def deliver(self, index: int, output: Output) -> None:
         self.outputs[index] = output

@@ -216,8 +216,8 @@ class Scheduler:
         )
         for job in jobs:
             if not job.started:
-                job.started = True
-                metrics.QUEUE_SECONDS.observe(time.monotonic() - job.arrived)
+                job.started = time.monotonic()
+                metrics.QUEUE_SECONDS.observe(job.started - job.arrived)
         order = Order(draft.model.key, Plan(segments, list(free.values())), readouts, self._fresh)
         self._fresh = False
         return Step(order, draft.model.engine, readers, jobs, tokens, draft.work, turn)

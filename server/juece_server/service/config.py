@@ -1,7 +1,7 @@
 """What a server serves, and to whom. A config file adds to what its options say."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,6 +13,7 @@ from juece.errors import InvalidArgumentError
 from juece.typed_yaml import parse_yaml
 from juece_server.model.config import validating
 from juece_server.model.errors import LoadError
+from juece_server.service.drift import Watched
 from juece_server.service.teams import Team, read_keys, scopes_of
 from juece_server.workers.opened import Source
 
@@ -27,10 +28,20 @@ class Config:
     default: str = UNNAMED
     aliases: tuple[str, ...] = (ALIAS,)  # of the default
     teams: Mapping[str, Team] = field(default_factory=dict)  # by the scope of each key
+    watched: Watched = field(default_factory=dict)
 
 
 def _or_one(given: Any) -> Any:
     return given if isinstance(given, list | dict) else [given]
+
+
+def _option_keys(given: Any) -> Any:
+    """YAML reads the keys true and false as booleans."""
+    return (
+        []
+        if given is None
+        else [str(key).lower() if isinstance(key, bool) else key for key in _or_one(given)]
+    )
 
 
 Texts = Annotated[list[str], BeforeValidator(_or_one)]
@@ -65,10 +76,15 @@ class _File(_Section):
     default: str | None = None
     aliases: Texts = []
     teams: dict[str, _Team] = {}
+    watch: dict[str, Annotated[list[str], BeforeValidator(_option_keys)]] = {}
 
 
 def configure(
-    usual: Source, given: Mapping[str, str | Path], file: Path | None = None, is_served: bool = False
+    usual: Source,
+    given: Mapping[str, str | Path],
+    file: Path | None = None,
+    is_served: bool = False,
+    watch: Mapping[str, Sequence[str]] = {},
 ) -> Config:
     """`usual` has the options' settings. Its own model is served if that is asked for, or if no other is."""
     written = _read(file) if file else _File()
@@ -92,7 +108,11 @@ def configure(
         raise LoadError(f"{min(clash)} cannot name a model, as it is an alias of the default")
     if written.default is not None and written.default not in models.keys() - {UNNAMED}:
         raise LoadError(f"{file}: the default, {written.default}, is not one of the named models")
-    return Config(models, written.default or next(iter(models)), aliases, _teams(written, models, folder))
+    if twice := watch.keys() & written.watch.keys():
+        raise LoadError(f"the question {min(twice)} is listed both by `watch` and in {file}")
+    watched = {name: frozenset(keys) for name, keys in {**watch, **written.watch}.items()}
+    default = written.default or next(iter(models))
+    return Config(models, default, aliases, _teams(written, models, folder), watched)
 
 
 def _read(file: Path) -> _File:

@@ -80,7 +80,11 @@ class Deployment:
                     break
                 job = Job(*turn, party, streamed, ticket.turn, ticket.admit)
                 self._pool.submit(job)
-                outputs = await job.done
+                try:
+                    outputs = await job.done
+                finally:
+                    if caller.trace:
+                        caller.trace.add(job, self.info.model)
                 input_tokens += sum(read.length for read in job.reads)
                 computed_tokens += job.computed
         metrics.INPUT_TOKENS.labels(team.name, self.info.model).inc(input_tokens)

@@ -15,6 +15,7 @@ from juece_server import metrics
 from juece_server.service.admission import Admission, CallTicket, Share, Ticket
 from juece_server.service.config import Config
 from juece_server.service.deployment import Deployment
+from juece_server.service.drift import count_answers
 from juece_server.service.models import Models
 from juece_server.service.stream import Input, Stream
 from juece_server.service.teams import Caller, Rates, Team
@@ -160,7 +161,9 @@ class Service:
     ) -> Result:
         try:
             model = self.find(request.model, caller)
-            return await model.answer(request, size, ticket, caller, self.team(caller), streamed)
+            result = await model.answer(request, size, ticket, caller, self.team(caller), streamed)
+            count_answers(result, self._config.watched)
+            return result
         except JueceError:
             raise
         except Exception as error:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from juece_server.model.errors import LoadError
+from juece_server.service.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Caller:
     seconds: float | None = None  # left until the caller's deadline
     team: str = ""  # for logs and metrics
     model: str = ""  # likewise: the last one that it reached
+    trace: Trace | None = None
 
 
 class Rates:

@@ -55,7 +55,7 @@ class DecisionService:
             trailers = [(REQUEST_ID, identifier)]
             context.set_trailing_metadata(tuple(trailers))
             try:
-                with observed(name, identifier) as caller:
+                with observed(name, identifier, metadata) as caller:
                     self._identify(caller, metadata, context)
                     return await method(incoming, context, caller)
             except JueceError as error:

@@ -1,16 +1,17 @@
-"""A request id, a log line and metrics for every call. A caller's text goes into none of them."""
+"""A request id, a log line, metrics and a trace for every call. A caller's text goes into none of them."""
 
 import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from juece.errors import JueceError
-from juece.wire import REQUEST_ID_FORM
+from juece.wire import REQUEST_ID_FORM, SERVICE
 from juece_server import metrics
 from juece_server.service.teams import Caller
+from juece_server.service.trace import Trace, server_tracing
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +21,11 @@ def request_id(offered: str | None) -> str:
 
 
 @contextmanager
-def observed(method: str, identifier: str) -> Iterator[Caller]:
+def observed(method: str, identifier: str, headers: Mapping[str, str]) -> Iterator[Caller]:
     """Gives a caller to fill in, once its key has been checked."""
     start, code, caller = time.perf_counter(), "UNKNOWN", Caller()
+    if tracer := server_tracing():
+        caller.trace = Trace(tracer, method if "/" in method else f"{SERVICE}/{method}", headers)
     try:
         yield caller
         code = "OK"
@@ -36,6 +39,8 @@ def observed(method: str, identifier: str) -> Iterator[Caller]:
         seconds = time.perf_counter() - start
         metrics.CALLS.labels(method, code, caller.team, caller.model).inc()
         metrics.CALL_SECONDS.labels(method, caller.team, caller.model).observe(seconds)
+        if caller.trace:
+            caller.trace.end(code, request_id=identifier, team=caller.team, model=caller.model)
         # Refusals come in floods, when the server can least afford to log them.
         level = logging.DEBUG if code == "RESOURCE_EXHAUSTED" else logging.INFO
         fields = {"request_id": identifier, "method": method, "code": code, "ms": round(seconds * 1000, 1)}

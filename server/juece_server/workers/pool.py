@@ -75,7 +75,9 @@ class Pool:
         if not usable:
             job.fail(UnavailableError("no worker can be started; the server's log says why"))
         else:
-            (usable[0] if len(usable) == 1 else min(usable, key=lambda one: _wait(one, job))).add(job)
+            chosen = usable[0] if len(usable) == 1 else min(usable, key=lambda one: _wait(one, job))
+            job.worker = self._supervisors.index(chosen)
+            chosen.add(job)
 
     def _move(self, jobs: Sequence[Job]) -> None:
         for job in jobs:

@@ -27,7 +27,7 @@ def identified(security: Security, caller: Caller, request: Request) -> Caller:
 @contextmanager
 def admitted(security: Security, path: str, request: Request) -> Iterator[Caller]:
     """Check the key, and log and count the call."""
-    with observed(path, request.state.request_id) as caller:
+    with observed(path, request.state.request_id, request.headers) as caller:
         try:
             yield identified(security, caller, request)
         except ClientDisconnect:

@@ -1,5 +1,7 @@
 """The Juece SDK: typed clients for a server of decision models."""
 
+from typing import TYPE_CHECKING
+
 from juece._client.connection import Tls
 from juece.api import Api, AsyncApi
 from juece.async_client import AsyncClient
@@ -73,3 +75,18 @@ __all__ = [
     "UnavailableError",
     "Usage",
 ]
+
+if TYPE_CHECKING:
+    from juece.frames import evaluate as evaluate
+    from juece.frames import label as label
+else:
+
+    def __getattr__(name):
+        """`label` and `evaluate` need the `data` extra, so they are imported on first use."""
+        if name not in ("label", "evaluate"):
+            raise AttributeError(f"module 'juece' has no attribute {name!r}")
+        try:
+            from juece import frames
+        except ModuleNotFoundError as error:
+            raise ImportError(f"juece.{name} needs the 'data' extra ({error.name} is missing)") from None
+        return getattr(frames, name)

@@ -104,8 +104,8 @@ def load_task(path: str | Path) -> Task:
         document = path.read_bytes().decode(encoding)
     try:
         if path.suffix.lower() in (".yaml", ".yml"):
-            return _as_task(parse_yaml(document))
-        return _as_task(json.loads(document, object_pairs_hook=unique))
+            return as_task(parse_yaml(document))
+        return as_task(json.loads(document, object_pairs_hook=unique))
     except json.JSONDecodeError as error:
         raise InvalidArgumentError(f"{path} is not valid JSON: {error}") from None
     except yaml.YAMLError as error:
@@ -116,7 +116,7 @@ def load_task(path: str | Path) -> Task:
         raise InvalidArgumentError(f"{path}: {error}") from None
 
 
-def _as_task(document: object) -> Task:
+def as_task(document: object) -> Task:
     keys = ("questions", "types", "subject", "threshold", "orders", "tournament")
     fields = mapping(document, "the task", keys)
     questions = mapping(fields.get("questions") or {}, "questions")

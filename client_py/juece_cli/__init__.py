@@ -26,6 +26,7 @@ COMMANDS = {
     "info": Entry("juece_cli.info:info", "List a running server's models, and describe one."),
     "mcp": Entry("juece_cli.mcp:mcp", "Offer a model to MCP clients.", ("mcp",)),
     "label": Entry("juece_cli.label:label", "Add answers to every row of a file."),
+    "review": Entry("juece_cli.review:review", "Write a sheet of rows for people to label."),
     "eval": Entry("juece_cli.evaluate:evaluate", "Score a model on labelled rows."),
     "thresholds": Entry("juece_cli.thresholds:thresholds", "Certify which answers need no review."),
     "train": Entry("juece_cli.train:train", "Train a model on labelled rows.", ("train",)),

@@ -9,6 +9,7 @@ import click
 
 from juece.client import Client
 from juece.errors import JueceError
+from juece.labelling.labeller import Options
 from juece.labelling.pipe import label_to_stdout
 from juece.labelling.routes import Routes
 from juece.labelling.run import Job, Run
@@ -16,7 +17,7 @@ from juece.labelling.summary import Summary
 from juece.tables import STANDARD, Layout
 from juece_cli.connect import with_client
 from juece_cli.layout import with_layout
-from juece_cli.paths import FILE, TABLE
+from juece_cli.paths import FILE, TABLE, Share
 from juece_cli.terminal import FAILED_ROWS, with_flags
 
 
@@ -25,6 +26,18 @@ from juece_cli.terminal import FAILED_ROWS, with_flags
 @click.option("--task", required=True, type=FILE, help='JSON or YAML with "questions", "types" or both.')
 @click.option("--output", type=TABLE, help="The file to write, or - for JSON Lines on standard output.")
 @click.option("--prefix", default="", help="Put this before the name of each added column.")
+@click.option(
+    "--agreement",
+    type=Share(),
+    help="Spare the model: let a student answer, so long as this share of the rows gets the model's answer.",
+)
+@click.option("--level", type=Share(), default="95%", help="How sure the promise of --agreement must be.")
+@click.option(
+    "--checked",
+    multiple=True,
+    type=FILE,
+    help="People's labels, which win over the model's. May be repeated.",
+)
 @click.option("--thresholds", type=FILE, help="Route by this file from `juece thresholds`.")
 @click.option(
     "--band",
@@ -56,7 +69,7 @@ def label(
     if output is None and inputs != (STANDARD,):
         raise click.UsageError("Missing option '--output'.")
     routes = Routes(*map(options.pop, ("thresholds", "bands", "min_confidence")))
-    job = Job(inputs, task, output or STANDARD, layout, routes, **options)
+    job = Job(inputs, task, output or STANDARD, layout, Options(routes, **options))
     piped = job.output == STANDARD
     summary = label_to_stdout(client, job) if piped else _label_to_file(client, job)
     for line in summary.lines():

@@ -1,4 +1,4 @@
-"""The types of options that name files."""
+"""The types of options that name files, and shares."""
 
 import os
 from pathlib import Path
@@ -29,3 +29,17 @@ class Output(click.Path):
         with path.open("rb") as file:
             start = file.read(100)
         return not start or self._mark in start
+
+
+class Share(click.ParamType):  # type: ignore[type-arg]
+    name = "share"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip()
+        try:
+            share = float(text.removesuffix("%") + "e-2" if text.endswith("%") else text)
+        except ValueError:
+            share = 0
+        if not 1e-9 <= share <= 1 - 1e-9:
+            self.fail(f"{text} is not between 0 and 1; write 2% or 0.02", param, ctx)
+        return share

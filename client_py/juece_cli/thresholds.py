@@ -4,7 +4,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -14,22 +13,8 @@ from juece.routing import Certificate
 from juece.routing.certified import FORMAT
 from juece.values import quote
 from juece_cli.labelled import Source, with_source
-from juece_cli.paths import Output
+from juece_cli.paths import Output, Share
 from juece_cli.terminal import FAILED_ROWS
-
-
-class Share(click.ParamType):  # type: ignore[type-arg]
-    name = "share"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip()
-        try:
-            share = float(text.removesuffix("%") + "e-2" if text.endswith("%") else text)
-        except ValueError:
-            share = 0
-        if not 1e-9 <= share <= 1 - 1e-9:
-            self.fail(f"{text} is not between 0 and 1; write 2% or 0.02", param, ctx)
-        return share
 
 
 def with_target(command: Callable[..., None]) -> Callable[..., None]:

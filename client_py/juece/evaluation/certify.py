@@ -113,7 +113,8 @@ def certify_run(run: Run, max_error: float, level: float) -> Thresholds:
         if one.picked:
             raise InvalidArgumentError(
                 f"the rows with a label for question {quote(one.ask.name)} were picked by the model's "
-                "confidence, and say nothing of the others. Label a random sample of all the rows"
+                "confidence, and say nothing of the others. Label a random sample of all the rows, such as "
+                "an audit from `juece review`"
             )
     if not asks:
         raise InvalidArgumentError("no row has a label for a question; spans have no certified thresholds")

@@ -63,11 +63,15 @@ def _tags(gold: Any, ask: Ask) -> dict[str, float]:
 
 
 def from_cell(cell: Any, ask: Ask) -> Any:
-    """In a column of its own, a score may also be given by its level's description."""
+    """In a column of its own, a score may also be given by its level's description, or as in "1: awful"."""
     if ask.type != "score":
         return cell
     typed = _plain(cell)
-    meant = {key for key, description in ask.options if key == _level(cell) or typed == _plain(description)}
+    meant = {
+        key
+        for key, description in ask.options
+        if key == _level(cell) or typed in (_plain(description), _plain(f"{key}: {description}"))
+    }
     if len(meant) > 1:
         raise InvalidArgumentError(
             f"the label {quote(cell)} of question {quote(ask.name)} could mean level "

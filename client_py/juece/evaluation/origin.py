@@ -1,13 +1,38 @@
-"""Where a file's labels came from, as far as the columns that `juece label` left beside them tell."""
+"""Where a file's labels came from, as far as the columns that `juece label` or `juece review` left tell."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from juece.states import pick
 from juece.tables import Table
 from juece.tables.cells import as_text, is_blank
+from juece.tables.table import matching
 
 CHANCE = 0.001  # that a random sample is taken for a picked one
+# In a sheet of `juece review`. The marks are in every row, so that they outlast sorting, pasting and CSV.
+CHOSEN_FOR, SUGGESTED, AS_JSON = "chosen_for", "_model_suggests", " (JSON)"
+
+
+class Marks:
+    """What `juece review` wrote beside the labels, if the table is its sheet."""
+
+    def __init__(self, columns: Sequence[str], questions: Sequence[str]) -> None:
+        self.columns = matching(columns, [CHOSEN_FOR, *(name + SUGGESTED for name in questions)])
+        self._purpose = matching(columns, [CHOSEN_FOR])
+
+    def _mark(self, cells: Mapping[str, Any]) -> str:
+        return "".join(as_text(cells.get(name)) for name in self._purpose).strip().casefold()
+
+    def is_audit(self, cells: Mapping[str, Any]) -> bool:
+        return self._mark(cells).startswith("audit")
+
+    def is_picked(self, cells: Mapping[str, Any]) -> bool:
+        """In such a sheet, only a row that says so is from a random sample."""
+        return bool(self.columns) and not self.is_audit(cells)
+
+    def holds_json(self, cells: Mapping[str, Any]) -> bool:
+        return self._mark(cells).endswith(AS_JSON.casefold())
 
 
 def holds_answers(columns: Sequence[str], column: str) -> bool:

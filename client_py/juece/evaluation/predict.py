@@ -13,6 +13,7 @@ from juece.evaluation.runs import Decision, Extraction, Run
 from juece.questions import Item, Question
 from juece.requests import Ask
 from juece.results import Answer, Result, StreamItem
+from juece.tables.table import log
 from juece.task_file import Task
 from juece.values import quote
 
@@ -38,6 +39,12 @@ def predict(
             f"the labels of question {quote(unchecked)} are in the column that juece label wrote, where an "
             "answer that nobody checked would count as right. Check a random sample of the rows, write their "
             "labels in a new column that is blank for the rest, and name it as `gold=QUESTION=COLUMN`"
+        )
+    for name in dict.fromkeys(name for record in records for name in record.picked):
+        log.warning(
+            "rows with a label for question %s were picked by the model's confidence, so a score on them "
+            "does not hold for the others",
+            quote(name),
         )
     task, info = task or Task(), client.info()
     session = _Session(client, task, info.fingerprint)

@@ -12,11 +12,11 @@ from typing import Any
 from juece import values
 from juece.errors import InvalidArgumentError
 from juece.evaluation.gold import Counting, Span, as_distribution, as_spans, from_cell
-from juece.evaluation.origin import holds_answers, is_picked
+from juece.evaluation.origin import Marks, holds_answers, is_picked
 from juece.questions import Question
 from juece.requests import Ask, Described, as_asks, as_state, as_types
 from juece.states import candidates, column, pick, state_in, text_columns
-from juece.tables import Layout, Row, Source, read_table
+from juece.tables import Layout, Row, Table, read_table
 from juece.tables.cells import as_text, is_blank
 from juece.tables.table import TEXT_NAMES, matching
 from juece.task_file import Task, note_undeclared_subject, relation
@@ -49,18 +49,18 @@ class Record:
 
 
 def read_records(
-    path: str | Path | Source,
+    rows: Any,
     task: Task | None = None,
     layout: Layout | None = None,
     gold_columns: Mapping[str, str] | None = None,
 ) -> Iterator[Record]:
-    """Read a row at a time. One InvalidArgumentError, at the end, names all the bad rows and their causes."""
-    reader = _Reader(path, task or Task(), layout, gold_columns or {})
+    """Read a file or a DataFrame. One InvalidArgumentError, at the end, names all the bad rows and causes."""
+    reader = _Reader(read_table(rows, layout), task or Task(), gold_columns or {})
     faults: dict[str, list[int]] = {}
     for row in reader.table:
         causes: list[str] = []
         try:
-            record = reader.with_origin(reader.record(row, causes))
+            record = reader.with_origin(row, reader.record(row, causes))
         except InvalidArgumentError as error:
             causes.append(error.message.removeprefix(f"{reader.table.path}: "))
         for cause in causes:
@@ -74,6 +74,18 @@ def read_records(
         raise reader.table.refuse("\n  ".join([f"bad rows: {count:,}"] * (len(lines) > 1) + lines))
     for counting in reader.countings.values():
         counting.check(reader.table)
+    if reader.skipped:
+        reader.table.report(
+            f"rows of the audit with no label, above others that have one: {reader.skipped:,}. If they were "
+            "skipped for being hard, every score on the rest is too good"
+        )
+
+
+def identity_columns(table: Table) -> dict[str, str]:
+    """The columns that say which row this is and what it belongs to, by their meaning."""
+    return {
+        name: found[0] for name in ("id", "source", *_PARENT) if (found := matching(table.columns, [name]))
+    }
 
 
 def _rows(numbers: list[int]) -> str:
@@ -129,25 +141,15 @@ def stratified_sample(records: Sequence[Record], size: int, seed: int = 0) -> li
 
 
 class _Reader:
-    def __init__(
-        self, path: str | Path | Source, task: Task, layout: Layout | None, gold_columns: Mapping[str, str]
-    ) -> None:
-        self.table, self._task, self._asks, self._named = (
-            read_table(path, layout),
-            task,
-            task.asks,
-            gold_columns,
-        )
+    def __init__(self, table: Table, task: Task, gold_columns: Mapping[str, str]) -> None:
+        self.table, self._task, self._asks, self._named = table, task, task.asks, gold_columns
         self._has_text = not self.table.layout.text and bool(set(TEXT_NAMES) & set(self.table.columns))
         self._found: dict[tuple[str, bool], str] = {}
         self.countings: dict[str | None, Counting] = defaultdict(Counting)  # rows' own questions share None
         self._unchecked: list[str] = []
         self._picked: list[str] = []
-        self._about = {
-            name: found[0]
-            for name in ("id", "source", *_PARENT)
-            if (found := matching(self.table.columns, [name]))
-        }
+        self._about, self._marks = identity_columns(table), Marks(table.columns, list(task.questions))
+        self.skipped = self._blank = 0  # rows of an audit
         self._subject = task.subject and column(self.table, task.subject)
         self._name = Path(re.sub(r"(?i)\.(gz|zst)$", "", self.table.path.name)).stem
         note_undeclared_subject(self.table, task)
@@ -169,6 +171,8 @@ class _Reader:
         if not (gold or (types and marked is not None)):
             return Record(*self._identity(row), "", {})
         state = state_in(cells, self._state_columns(cells, bool(types)))
+        if self._marks.holds_json(cells) and isinstance(state, str):
+            state = values.parse(state, "the text")
         if not types or marked is None:
             return Record(*self._identity(row), as_state(state), gold)
         text = values.text(cells["text"] if self._has_text and cells.get("text") else state, "the text")
@@ -184,11 +188,15 @@ class _Reader:
         spans = as_spans(marked, text, {key: name for key, (name, _) in keyed.items()})
         return Record(*self._identity(row), as_state(state), gold, text, (*keyed.values(),), (*keyed,), spans)
 
-    def with_origin(self, record: Record) -> Record:
-        if not (self._unchecked or self._picked):
+    def with_origin(self, row: Row, record: Record) -> Record:
+        if self._marks.is_audit(row.cells):
+            self._blank += not record.labelled
+            self.skipped = self._blank if record.labelled else self.skipped
+        picked = list(self._task.questions) if self._marks.is_picked(row.cells) else self._picked
+        if not (self._unchecked or picked):
             return record
         unchecked = tuple(ask.name for ask in record.gold if ask.name in self._unchecked)
-        return replace(record, unchecked=unchecked, picked=tuple(self._picked))
+        return replace(record, unchecked=unchecked, picked=tuple(picked))
 
     def _identity(self, row: Row) -> tuple[str, str, str]:
         meta = row.cells.get("_meta")
@@ -215,6 +223,8 @@ class _Reader:
     def _text_columns(self) -> list[str]:
         labels = {"gold", *self._found.values()}
         others = [column for column in self.table.columns if column not in labels]
+        if self._marks.columns:  # a sheet of `juece review` has nothing else but the text
+            others = [name for name in others if name not in (*self._marks.columns, *self._about.values())]
         alone = len(others) == 1 and others[0] not in self._about.values() and not self.table.layout.text
         chosen = others if alone else text_columns(self.table)
         if both := labels.intersection(chosen):
@@ -270,10 +280,6 @@ class _Reader:
                 self._unchecked.append(question)
             elif is_picked(self.table, question, found[0]):
                 self._picked.append(question)
-                self.table.report(
-                    f"the rows with a label in {quote(found[0])} were picked by the model's confidence, "
-                    "so a score on them does not hold for the others"
-                )
             self._found[question, only] = found[0]
         return self._found[question, only]
 

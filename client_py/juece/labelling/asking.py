@@ -3,14 +3,14 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
 from juece import errors
-from juece.client import Client
-from juece.labelling.columns import Columns
+from juece.api import Api
+from juece.labelling.columns import Columns, windows
 from juece.labelling.state import State
 from juece.results import StreamItem
 from juece.task_file import Task
@@ -22,16 +22,16 @@ MAX_IDLE_ROUNDS = 6  # about 16 seconds of pauses
 
 
 class Asker:
-    def __init__(self, client: Client, task: Task, columns: Columns, state: State) -> None:
+    def __init__(self, client: Api, task: Task, columns: Columns, state: State) -> None:
         self._client, self._task, self._state = client, task, state
         self._judge = Judge(client, task, columns, state.get("fingerprint"))
 
-    def run(self, saved: Callable[[int], None]) -> None:
-        """Go round the unanswered texts until none is left. `saved` hears of each batch that is stored."""
+    def run(self, saved: Callable[[int], None], only: Sequence[int] | None = None) -> None:
+        """Go round the unanswered texts, or `only` some, until none is left. `saved` hears of each batch."""
         idle = 0  # rounds in a row that stored nothing
         while True:
             before = self._state.count()
-            failure = self._round(saved, patient=idle < PATIENCE)
+            failure = self._round(saved, only, patient=idle < PATIENCE)
             if failure is None:
                 return
             idle = idle + 1 if self._state.count() == before else 0
@@ -39,7 +39,9 @@ class Asker:
                 raise failure
             _pause(failure, idle)
 
-    def _round(self, saved: Callable[[int], None], patient: bool) -> errors.JueceError | None:
+    def _round(
+        self, saved: Callable[[int], None], only: Sequence[int] | None, patient: bool
+    ) -> errors.JueceError | None:
         """Return the error of a text that is left for the next round."""
         answers: deque[tuple[int, list[Any]]] = deque()
         ended = threading.Event()
@@ -53,7 +55,7 @@ class Asker:
                 saved(len(batch))
 
         def texts() -> Iterator[str]:
-            for number, text in self._state.pending():
+            for number, text in self._state.pending(only):
                 asked.append(number)
                 yield text
 
@@ -78,14 +80,15 @@ class Asker:
 class Judge:
     """Turns an item's outcome into the added cells, if it is an answer or the text's own fault."""
 
-    def __init__(self, client: Client, task: Task, columns: Columns, fingerprint: str) -> None:
+    def __init__(self, client: Api, task: Task, columns: Columns, fingerprint: str) -> None:
         self._client, self._task, self._columns, self._fingerprint = client, task, columns, fingerprint
         self._task_is_sound = False
 
     def cells(self, item: StreamItem[Any], patient: bool) -> list[Any] | errors.JueceError:
-        """An error means that the text is to be asked again."""
+        """An error means that the text is to be asked again. A count of windows may follow the cells."""
         if (error := item.error) is None:
-            return self._columns.answered(self._result(item))
+            parts = windows(result := self._result(item))
+            return self._columns.answered(result) + [parts] * bool(parts)
         if isinstance(error, errors.FailedPreconditionError):
             raise error
         breaks = isinstance(error, errors.InternalError | errors.ResourceExhaustedError)

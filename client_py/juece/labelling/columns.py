@@ -6,16 +6,20 @@ from dataclasses import asdict
 from typing import Any
 
 from juece.errors import InvalidArgumentError
-from juece.requests import Ask
+from juece.requests import Ask, level_key
 from juece.results import Answer, TournamentResult
-from juece.routing import Policy
+from juece.routing import Band
+from juece.routing.certified import Certified
+from juece.routing.policies import OnQuestion
 from juece.states import column, text_columns
 from juece.tables import Table
+from juece.tables.cells import as_text
 from juece.task_file import Task, note_undeclared_subject
 from juece.values import quote
 
 DIGITS = 6
-_KINDS = {"choice": str, "noul": bool, "score": float}
+WINDOWS = "read_in_windows"
+_KINDS = {"choice": str, "noul": bool, "score": float, "tags": str}
 
 
 def columns_read(table: Table, task: Task) -> list[str]:
@@ -31,14 +35,30 @@ def _level_type(ask: Ask) -> type:
     return int if all(float(key).is_integer() for key, _ in ask.options) else float
 
 
+def windows(result: Any) -> int:
+    """In how many parts the model read the text, or 0 if it read it whole."""
+    answers = (
+        [result.answer] if isinstance(result, TournamentResult) else getattr(result, "answers", {}).values()
+    )
+    return max((answer.windows for answer in answers), default=0)
+
+
 class Columns:
-    def __init__(self, task: Task, policies: Mapping[str, Policy], prefix: str) -> None:
-        self._asks, self._extracts, self._policies = task.asks, bool(task.types), policies
-        columns = [column for ask in self._asks for column in self._columns_of(ask)]
+    def __init__(self, task: Task, policies: Mapping[str, OnQuestion], prefix: str, by: bool = False) -> None:
+        """`by` adds a column that says who answered."""
+        self._asks, self._extracts, self._policies, self._by = task.asks, bool(task.types), policies, by
+        columns: list[tuple[str, type, bool]] = []
+        self._places = {}
+        for ask in self._asks:
+            start = len(columns)
+            columns += self._columns_of(ask)
+            self._places[ask.name] = slice(start, len(columns))
         columns += [("entities", list, True)] * self._extracts + [("error", str, False)]
         self._names = [prefix + name for name, _, _ in columns]
         self.types = {prefix + name: kind for name, kind, _ in columns}
-        self.counted = {place: self._names[place] for place, column in enumerate(columns) if column[2]}
+        self._counted = {place: self._names[place] for place, column in enumerate(columns) if column[2]}
+        self._tags = {self._places[ask.name].start for ask in self._asks if ask.type == "tags"}
+        self.windows = prefix + WINDOWS  # follows the others, where it has anything to say
 
     def _columns_of(self, ask: Ask) -> Iterator[tuple[str, type, bool]]:
         """Each column's name and type, and whether the summary counts its values."""
@@ -47,12 +67,14 @@ class Columns:
             yield f"{ask.name}_level", _level_type(ask), True
         yield f"{ask.name}_confidence", float, False
         yield from ((f"{ask.name}_p_{key}", float, False) for key, _ in ask.options)
+        if self._by:
+            yield f"{ask.name}_by", str, True
         if ask.name in self._policies:
             yield f"{ask.name}_route", str, True
             yield f"{ask.name}_rule", str, False
 
     def check(self, table: Table) -> None:
-        for name, count in Counter(self._names).items():
+        for name, count in Counter([*self._names, self.windows]).items():
             if count > 1:
                 raise InvalidArgumentError(f"two answer columns would be {quote(name)}; rename a question")
             if name in table.columns:
@@ -66,12 +88,7 @@ class Columns:
         for ask in self._asks:
             played = isinstance(result, TournamentResult)
             answer = Answer("choice", result.ranking) if played else result.answers[ask.name]
-            if ask.type == "score":
-                cells += round(answer.score, DIGITS), _level_type(ask)(answer.best)
-            else:
-                cells.append(answer.best if ask.type == "choice" else answer.best == "true")
-            cells.append(round(answer.confidence, DIGITS))
-            cells += [round(answer.probabilities[key], DIGITS) for key, _ in ask.options]
+            cells += self._cells(ask, answer, "model")
             if ask.name in self._policies:
                 outcome = self._policies[ask.name](result)
                 cells += outcome.route, outcome.rule
@@ -79,10 +96,55 @@ class Columns:
             cells.append([asdict(span) | {"score": round(span.score, DIGITS)} for span in result.entities])
         return [*cells, None]
 
-    def failed(self, message: str) -> list[Any]:
+    def failed(self, message: str | None) -> list[Any]:
         cells: list[Any] = []
         for ask in self._asks:
             cells += [None for _ in self._columns_of(ask)]
             if ask.name in self._policies:
                 cells[-2:] = "review", "error"
         return [*cells, *[None] * self._extracts, message]
+
+    def overruled(self, cells: list[Any], answers: Mapping[str, Answer], by: str) -> list[Any]:
+        """The cells, with the student's or a person's answers to some questions."""
+        cells = list(cells)
+        for ask in self._asks:
+            if answer := answers.get(ask.name):
+                cells[self._places[ask.name]] = [*self._cells(ask, answer, by), *self._route(ask, answer, by)]
+        return cells
+
+    def labels(self, cells: list[Any]) -> Iterator[tuple[str, list[str]]]:
+        """What a summary counts in each column."""
+        for place, name in self._counted.items():
+            if isinstance(cell := cells[place], list):
+                yield name, [span["label"] for span in cell]
+            elif cell is not None:
+                yield name, cell.split(", ") if place in self._tags else [as_text(cell)]
+
+    def bests(self, cells: list[Any]) -> list[str]:
+        """Each question's `Answer.best`, or nothing for the cells of a failure."""
+        return [
+            str(level_key(own[1])) if ask.type == "score" else as_text(own[0])
+            for ask in self._asks
+            if (own := cells[self._places[ask.name]])[0] is not None
+        ]
+
+    def _cells(self, ask: Ask, answer: Answer, by: str) -> list[Any]:
+        cells: list[Any]
+        if ask.type == "score":
+            cells = [round(answer.score, DIGITS), _level_type(ask)(answer.best)]
+        else:
+            cells = [answer.best == "true" if ask.type == "noul" else answer.best]
+        cells.append(round(answer.confidence, DIGITS))
+        cells += [round(answer.probabilities[key], DIGITS) for key, _ in ask.options]
+        return cells + [by] * self._by
+
+    def _route(self, ask: Ask, answer: Answer, by: str) -> tuple[str, ...]:
+        policy = self._policies.get(ask.name)
+        if policy is None:
+            return ()
+        if by == "person" and not isinstance(policy, Band):  # which judges the answer, not how sure it is
+            return "accept", f"{ask.name}: checked by a person"
+        if isinstance(policy, Certified):
+            return "review", f"{ask.name}: the threshold is not certified for the student"
+        route, rule = policy.judge(answer)
+        return route, f"{ask.name}: {rule}"

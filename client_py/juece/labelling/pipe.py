@@ -11,7 +11,7 @@ from pathlib import Path
 from juece.client import Client
 from juece.errors import InvalidArgumentError
 from juece.labelling.asking import Judge
-from juece.labelling.columns import Columns, columns_read
+from juece.labelling.labeller import Labeller
 from juece.labelling.run import Job
 from juece.labelling.summary import Summary
 from juece.states import Batch
@@ -23,32 +23,35 @@ from juece.task_file import load_task
 
 
 def label_to_stdout(client: Client, job: Job) -> Summary:
-    task, fingerprint = load_task(job.task), client.info().fingerprint
-    columns = Columns(task, job.routes.policies(task, fingerprint), job.prefix)
+    if job.options.agreement:
+        raise InvalidArgumentError(
+            "`agreement` needs all rows before it writes one, so give a file as `output`"
+        )
+    task = load_task(job.task)
+    job.options.routes.policies(task, client.info().fingerprint)  # a fault shows before the first row comes
     table, rows = _open(job)
     if not table.columns:
         return Summary([], None)
-    columns.check(table)
-    summary, judge = Summary(columns_read(table, task), None), Judge(client, task, columns, fingerprint)
+    labeller = Labeller(client, task, table, job.options)
+    columns = labeller.columns
+    judge, names = Judge(client, task, columns, labeller.info.fingerprint), [*columns.types, columns.windows]
     waiting: deque[tuple[Row, str | InvalidArgumentError]] = deque()
 
     def texts() -> Iterator[str]:
         for row in rows:
-            if not row.cells.keys().isdisjoint(columns.types):
+            if not row.cells.keys().isdisjoint(names):
                 columns.check(Batch(table.path, job.layout, [row]))
-            waiting.append((row, text := task.text(row, summary.sources)))
+            waiting.append((row, text := labeller.text(row)))
             yield text if isinstance(text, str) else task.probe  # which holds a bad row's place in the order
 
     with closing(task.stream(client, texts())) as items:
         for item in items:
             row, text = waiting.popleft()
             cells = judge.settle(item, text) if isinstance(text, str) else columns.failed(text.message)
-            summary.add(row, cells, columns.counted)
-            sys.stdout.buffer.write(
-                f"{line_of(row, dict(zip(columns.types, cells, strict=True)))}\n".encode()
-            )
+            added = dict(zip(names, labeller.finish(row, text, cells), strict=False))
+            sys.stdout.buffer.write(f"{line_of(row, added)}\n".encode())
             sys.stdout.buffer.flush()
-    return summary
+    return labeller.summary
 
 
 def _open(job: Job) -> tuple[Table, Iterator[Row]]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from juece.errors import InvalidArgumentError
-from juece.routing import Band, Confident, Policy, load_thresholds
+from juece.routing import Band, Confident, load_thresholds
+from juece.routing.policies import OnQuestion
 from juece.task_file import Task
 from juece.values import quote
 
@@ -15,9 +16,9 @@ class Routes:
     bands: tuple[tuple[str, float, float], ...] = ()  # a question, and where review and reject begin
     min_confidence: float | None = None  # for the questions that have no other rule
 
-    def policies(self, task: Task, fingerprint: str) -> dict[str, Policy]:
+    def policies(self, task: Task, fingerprint: str) -> dict[str, OnQuestion]:
         kinds = {ask.name: ask.type for ask in task.asks}
-        policies: dict[str, Policy] = {}
+        policies: dict[str, OnQuestion] = {}
         if self.thresholds:
             if task.tournament is not None:
                 raise InvalidArgumentError("certified thresholds do not hold for a task with a tournament")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -26,12 +26,15 @@ _SCHEMA = (
 class State:
     """Holds the file's lock until it is closed. Changes count from the next `commit`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """Without a path, it is held in memory."""
         self.path = path
-        self._lock = threading.Lock()  # a stream reads `pending` on its own thread
-        with suppress(FileExistsError):  # It holds the texts. SQLite gives its journal the same mode.
-            path.touch(0o600, exist_ok=False)
-        self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
+        self.keeps_texts = False  # once they are answered, for a student to learn from
+        self._lock = threading.RLock()  # a stream reads `pending` on its own thread
+        if path:
+            with suppress(FileExistsError):  # It holds the texts. SQLite gives its journal the same mode.
+                path.touch(0o600, exist_ok=False)
+        self._db = sqlite3.connect(path or ":memory:", timeout=0, check_same_thread=False)
         try:
             self._claim()
         except BaseException:
@@ -50,7 +53,7 @@ class State:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise FailedPreconditionError(f"another run is using {self.path}") from None
             raise foreign if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB else error from None
-        if not self.path.stat().st_size:
+        if not (self.path and self.path.stat().st_size):
             for statement in _SCHEMA:
                 self._db.execute(statement)
         elif self._one("PRAGMA application_id") != APPLICATION_ID:
@@ -67,7 +70,7 @@ class State:
                 empty = not (self.get("output") or self._one("SELECT 1 FROM texts WHERE answer IS NOT NULL"))
             finally:
                 self._db.close()
-        if empty:
+        if empty and self.path:
             self.path.unlink()
 
     def commit(self) -> None:
@@ -85,36 +88,58 @@ class State:
         """Make these the texts to answer, and say how many are distinct. No answer is ever dropped."""
         pairs = ((_key(text), text.encode() if isinstance(text, JsonText) else text) for text in texts)
         insert = "INSERT OR IGNORE INTO texts (key, text) VALUES (?, ?)"
-        if not self.count()[1]:
+        if not (self.keeps_texts or self.count()[1]):
             return self._db.executemany(insert, pairs).rowcount
         self._db.execute("DELETE FROM texts WHERE answer IS NULL")
-        self._db.execute("CREATE TEMP TABLE present (key BLOB PRIMARY KEY) WITHOUT ROWID")
-        distinct = 0
+        self._db.execute("CREATE TEMP TABLE present (key BLOB PRIMARY KEY, rows INTEGER) WITHOUT ROWID")
+        count = "INSERT INTO present VALUES (?, 1) ON CONFLICT (key) DO UPDATE SET rows = rows + 1"
         while page := list(islice(pairs, 64)):
             self._db.executemany(insert, page)
-            keys = [pair[:1] for pair in page]
-            distinct += self._db.executemany("INSERT OR IGNORE INTO present VALUES (?)", keys).rowcount
-        return distinct
+            self._db.executemany(count, [pair[:1] for pair in page])
+        return int(self._one("SELECT count(*) FROM present"))
+
+    def shuffled(self) -> Iterator[tuple[int, int]]:
+        """After `add`, each kept text's number and count of rows, in an order unrelated to the file's."""
+        return self._db.execute("SELECT id, rows FROM present JOIN texts USING (key) ORDER BY present.key")
 
     def count(self) -> tuple[int, int]:
         """How many texts have an answer, and how many there are."""
         answered, total = self._db.execute("SELECT count(answer), count(*) FROM texts").fetchone()
         return answered, total
 
-    def pending(self) -> Iterator[tuple[int, str]]:
+    def pending(self, only: Sequence[int] | None = None) -> Iterator[tuple[int, str]]:
+        if only is not None:
+            yield from (
+                (n, text) for n, (text, cells) in zip(only, self.read(only), strict=True) if not cells
+            )
+            return
         query, last = "SELECT id, text FROM texts WHERE id > ? AND answer IS NULL ORDER BY id LIMIT 64", 0
         while True:
             with self._lock:
                 page = self._db.execute(query, (last,)).fetchall()
             if not page:
                 return
-            yield from ((n, JsonText(text.decode()) if isinstance(text, bytes) else text) for n, text in page)
+            yield from ((n, _as_text(text)) for n, text in page)
             last = page[-1][0]
 
+    def read(self, numbers: Iterable[int]) -> Iterator[tuple[str, list[Any]]]:
+        """Kept texts, each with its answer if it has one."""
+        for number in numbers:
+            with self._lock:
+                query = "SELECT text, answer FROM texts WHERE id = ?"
+                text, answer = self._db.execute(query, (int(number),)).fetchone()
+            yield _as_text(text), json.loads(answer or "[]")
+
     def store(self, answers: Iterable[tuple[int, list[Any]]]) -> None:
-        pairs = [(dump(cells), number) for number, cells in answers]
+        """All of them or none, together with what was `put` before."""
+        update = f"UPDATE texts SET {'text = NULL,' * (not self.keeps_texts)} answer = ? WHERE id = ?"
         with self._lock, self._db:
-            self._db.executemany("UPDATE texts SET text = NULL, answer = ? WHERE id = ?", pairs)
+            for number, cells in answers:
+                self._db.execute(f"{update} AND answer IS NULL", (dump(cells), int(number)))
+
+    def has_longer(self, cells: int) -> bool:
+        """Whether any answer has more than so many cells."""
+        return bool(self._one("SELECT 1 FROM texts WHERE json_array_length(answer) > ?", cells))
 
     def answer(self, text: str) -> list[Any] | None:
         cells: list[Any] | None = json.loads(
@@ -139,3 +164,7 @@ class State:
 
 def _key(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()[:16]
+
+
+def _as_text(stored: str | bytes) -> str:
+    return JsonText(stored.decode()) if isinstance(stored, bytes) else stored

@@ -1,11 +1,11 @@
 """What a run came to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from juece.labelling.columns import Columns
 from juece.tables import Row
-from juece.tables.cells import as_text
 from juece.values import quote
 
 SHOWN_ERRORS, SHOWN_LABELS = 5, 10
@@ -18,10 +18,13 @@ class Summary:
     rows: int = 0
     errors: int = 0
     guarded: int = 0
+    windowed: int = 0  # rows whose text was too long to read at once
+    unmatched: int = 0  # checked texts that are in no row
+    notes: list[str] = field(default_factory=list)
     first_errors: list[str] = field(default_factory=list)
     labels: dict[str, dict[str, int]] = field(default_factory=dict)  # by column
 
-    def add(self, row: Row, cells: list[Any], counted: Mapping[int, str]) -> None:
+    def add(self, row: Row, cells: list[Any], columns: Columns) -> None:
         """Count a row. If it is malformed, its error also gets the part that fits no column."""
         self.rows += 1
         if cells[-1] is not None:
@@ -30,11 +33,10 @@ class Summary:
                 self.first_errors.append(f"row {row.number:,}: {cells[-1]}")
             if row.error and row.raw:
                 cells[-1] += f": {row.raw}"
-        for place, column in counted.items():
-            if (cell := cells[place]) is not None:
-                counts = self.labels.setdefault(column, {})
-                for label in [span["label"] for span in cell] if isinstance(cell, list) else [as_text(cell)]:
-                    counts[label] = counts.get(label, 0) + 1
+        for column, labels in columns.labels(cells):
+            counts = self.labels.setdefault(column, {})
+            for label in labels:
+                counts[label] = counts.get(label, 0) + 1
 
     def lines(self) -> Iterator[str]:
         texts = "" if self.texts is None else f" distinct texts: {self.texts:,},"
@@ -49,7 +51,12 @@ class Summary:
             yield f"  {column}: {', '.join(shown) or 'none'}"
         yield from (f"  {error}" for error in self.first_errors)
         if self.errors > SHOWN_ERRORS:
-            yield "  The last column of the output has all errors."
+            yield "  The output's error column has them all."
+        if self.windowed:
+            yield f"Rows that were too long to read at once, and were read in windows: {self.windowed:,}"
+        if self.unmatched:
+            yield f"Checked texts that are in no row of the input: {self.unmatched:,}"
+        yield from self.notes
         if self.guarded:
             yield (
                 f"Cells that a spreadsheet would run as formulas: {self.guarded:,}. Each got a leading "

@@ -1,6 +1,7 @@
 """Tables as people save them, read and written a row at a time. docs/files.md has the rules."""
 
 import glob
+import os
 import pkgutil
 import re
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from juece.errors import InvalidArgumentError
+from juece.tables.frames import Frame
 from juece.tables.table import Layout, Row, Source, Table, Writer, suffix_of
 
 __all__ = ["STANDARD", "Layout", "Row", "Source", "Table", "Writer", "locate", "read_table", "writer_for"]
@@ -21,8 +23,12 @@ _WRITTEN |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_rows")
 _READ = _WRITTEN | dict.fromkeys((".xlsm", ".xls", ".ods"), "excel")
 
 
-def read_table(source: str | Path | Source, layout: Layout | None = None) -> Table:
-    """Open a table by its file's extension. An InvalidArgumentError names the file and the cause."""
+def read_table(source: Any, layout: Layout | None = None) -> Table:
+    """Open a file by its extension, or a DataFrame. An InvalidArgumentError names the file and the cause."""
+    if isinstance(source, Table):
+        return source
+    if not isinstance(source, str | os.PathLike | Source):
+        return Frame(source, layout or Layout())
     source = source if isinstance(source, Source) else locate(Path(source))
     return cast(Table, _format(source.path, source.suffix, _READ).Input(source, layout or Layout()))
 

@@ -23,6 +23,7 @@ from juece.values import quote
 
 MAX_ROWS, MAX_CELL = 1_048_575, 32_767  # below the header; characters
 MAX_EMPTY = 20_000_000  # cells in the rectangle that calamine allocates, at 32 bytes each
+OPTIONS = "Juece options"  # the sheet that holds a form's drop-down lists
 _TIMES = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
 _WEB = ("http://", "https://", "ftp://", "mailto:")
 _ADVICE = "Write CSV, Parquet or JSON Lines instead"
@@ -52,6 +53,7 @@ class Input(Grid):
 
     def _choose(self, book: Any) -> str:
         sheets = {one.name: one.visible for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet}
+        sheets.pop(OPTIONS, None)
         names = [name for name in sheets if sheets[name] == SheetVisibleEnum.Visible]
         if not (named := self.layout.sheet) and len(names) > 1:
             tops = {name: top for name in names if (top := self._load(book, name))}
@@ -150,7 +152,7 @@ class Output(Writer):
         book, table, lost = xlsxwriter.Workbook(path, options), self.table, False
         self._sheet = sheet = book.add_worksheet()
         self._style = cache(lambda code: book.add_format({"num_format": code}) if code else None)
-        sheet.freeze_panes(1, 0)
+        self._lay_out(book)
         for place, name in enumerate([*table.columns, *self.added]):
             self._write(0, place, name, None, None)
         origins = dict(enumerate(table.places)) if isinstance(table, Input) else {}
@@ -169,6 +171,9 @@ class Output(Writer):
         if lost:
             table.report("links that are computed, local or past Excel's limits are kept only as their text")
 
+    def _lay_out(self, book: Any) -> None:
+        self._sheet.freeze_panes(1, 0)
+
     def _write(self, line: int, place: int, value: Any, code: Any, plain: Any) -> None:
         sheet, value = self._sheet, value.number if type(value) is Shown else value
         kind, style = type(value), self._style(code) or plain
@@ -180,7 +185,11 @@ class Output(Writer):
             sheet.write_datetime(line, place, value, self._style(code or _TIMES[kind]))
         elif kind is Unreadable and value in ERROR_VALUES:
             sheet.write_formula(line, place, value, style, value)
-        elif (text := self._fitting(as_text(value), line)).startswith("<r>") and text.endswith("</r>"):
+        else:
+            self._write_text(sheet, line, place, as_text(value), style)
+
+    def _write_text(self, sheet: Any, line: int, place: int, text: str, style: Any) -> None:
+        if self._fitting(text, line).startswith("<r>") and text.endswith("</r>"):
             sheet.write_rich_string(line, place, "<", "r", text[2:])  # or XlsxWriter takes it for its own XML
         elif text:
             sheet.write_string(line, place, text, style)

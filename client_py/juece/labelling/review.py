@@ -1,0 +1,118 @@
+"""Choose the rows that people should label: a random sample to measure by, or the best ones to learn from."""
+
+import heapq
+import math
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from juece.labelling.checked import Checked
+from juece.labelling.columns import columns_read
+from juece.learning.head import matrix, vocabulary
+from juece.progress import progress
+from juece.requests import Ask
+from juece.tables import Row, Table
+from juece.tables.cells import as_text
+from juece.task_file import Task
+
+CANDIDATES = 4  # unsure texts that are considered for each one that is chosen
+BLOCK = 2000  # candidates that are compared with each other
+COMPARED = 1000  # characters of each
+
+
+class Candidate(NamedTuple):
+    doubt: float  # 1 where the two likeliest options are level, and 0 where one is certain
+    luck: float  # decides ties
+    text: str
+    answers: tuple[str, ...]  # the model's, for each question
+    row: Any
+
+
+class Rows:
+    """The rows of a labelled table that have a text, and that nobody has checked."""
+
+    def __init__(self, table: Table, task: Task, checked: Sequence[Any] = (), seed: int = 0) -> None:
+        self._table, self._task, self._asks, self._random = table, task, task.asks, random.Random(seed)
+        self._sources, self._checked = columns_read(table, task), Checked(checked, task, table.layout)
+        first = f"{self._asks[0].name}_p_{self._asks[0].options[0][0]}"
+        # Of several runs' answers, the last.
+        prefixes = [name.removesuffix(first) for name in table.columns if name.endswith(first)]
+        self._prefix = prefixes[-1] if prefixes else None
+
+    def _unchecked(self) -> Iterator[tuple[Row, str]]:
+        by = [f"{self._prefix}{ask.name}_by" for ask in self._asks]
+        for row in progress("Reading", "rows", iterable=self._table):
+            text = self._task.text(row, self._sources)
+            by_people = all(row.cells.get(name) == "person" for name in by)
+            if isinstance(text, str) and not by_people and len(self._checked.use(text)) < len(by):
+                yield row, text
+
+    def sample(self, count: int) -> list[Candidate]:
+        """Every row has the same chance. They come in random order, so the first half is a sample too."""
+        drawn = (Candidate(0, self._random.random(), text, (), row) for row, text in self._unchecked())
+        return heapq.nlargest(count, drawn)
+
+    def instructive(self, count: int) -> list[Candidate]:
+        if self._prefix is None:
+            self._table.report(
+                "there are no answers of juece label to this task, so the rows are only varied"
+            )
+        return instructive(self._judged(), count)
+
+    def _judged(self) -> Iterator[Candidate]:
+        for row, text in self._unchecked():
+            if self._prefix is None:
+                yield Candidate(1, self._random.random(), text, (), row)
+            elif all(judged := [self._judge(row, ask) for ask in self._asks]):  # or the model failed on it
+                doubts, answers = zip(*filter(None, judged), strict=True)
+                yield Candidate(max(doubts), self._random.random(), text, answers, row)
+
+    def _judge(self, row: Row, ask: Ask) -> tuple[float, str] | None:
+        names = [f"{self._prefix}{ask.name}_p_{key}" for key, _ in ask.options]
+        if ask.type == "tags":
+            names = [f"{self._prefix}{ask.name}_confidence"]
+        cells = [as_text(row.cells.get(name)).strip().replace(",", ".") for name in names]
+        if not any(cells) and names[0] in self._table.columns:
+            return None
+        try:
+            shares = list(map(float, cells))
+        except ValueError:
+            raise self._table.refuse(
+                f"row {row.number:,} lacks a probability for some option of the task. Is it the task "
+                "that the rows were labelled with?"
+            ) from None
+        if ask.type == "tags":
+            return 1 - shares[0], as_text(row.cells.get(f"{self._prefix}{ask.name}"))
+        first, second = heapq.nlargest(2, [*shares, 0])
+        return 1 - (first - second), ask.options[shares.index(first)][0]
+
+
+def instructive(rows: Iterable[Candidate], count: int) -> list[Candidate]:
+    """Texts that the model is unsure of, and that are unlike each other in wording and in answer."""
+    heap: list[Candidate] = []
+    held: set[str] = set()
+    for row in rows:
+        if row.text not in held:
+            held.add(row.text)
+            heapq.heappush(heap, row)
+            if len(heap) > CANDIDATES * count:
+                held.remove(heapq.heappop(heap).text)
+    heap.sort(reverse=True)
+    blocks = math.ceil(len(heap) / BLOCK)
+    chosen = (_varied(heap[start::blocks], len(range(start, count, blocks))) for start in range(blocks))
+    return [row for some in chosen for row in some]
+
+
+def _varied(rows: list[Candidate], count: int) -> Iterator[Candidate]:
+    texts = [row.text[:COMPARED] for row in rows]
+    features = matrix(texts, *vocabulary(texts))
+    alike = (features @ features.T).toarray()
+    kinds = np.unique([repr(row.answers) for row in rows], return_inverse=True)[1]
+    doubt, nearest, taken = np.array([row.doubt for row in rows]), np.zeros(len(rows)), np.zeros(len(rows))
+    for _ in range(min(count, len(rows))):
+        best = int(np.argmax(np.where(doubt < 0, -1, doubt * (1 - nearest) / np.sqrt(1 + taken))))
+        yield rows[best]
+        doubt[best], nearest = -1, np.maximum(nearest, alike[best])
+        taken += kinds == kinds[best]

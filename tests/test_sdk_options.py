@@ -11,7 +11,8 @@ from click.testing import CliRunner
 from juece import AsyncClient, Client, FailedPreconditionError, InvalidArgumentError, NotFoundError, Noul
 from juece._client import spread
 from juece_cli import main
-from tests.servers import free_port, until
+from juece_server import Pipeline
+from tests.servers import TINY, free_port, until
 
 QUESTIONS = {"q": Noul("?")}
 
@@ -119,6 +120,21 @@ def test_the_id_finds_the_call_in_the_log_and_is_no_part_of_the_answer(server, c
     until(lambda: {one.request_id, "mine"} <= {line["request_id"] for line in server.events("call")})
 
 
+def test_the_most_metadata_passes_a_real_server(server):
+    with server.client(metadata={"a": "x" * 3039}) as client:
+        assert all(client.info(metadata={"b": "x" * 3039}).models for _ in range(20))
+
+
+def test_a_pipeline_takes_the_same_options(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAKE_ENGINE", str(tmp_path))
+    with Pipeline.from_pretrained(TINY, models={"b": TINY}, engine="tests.fake_engine") as pipeline:
+        [item] = pipeline.decide_stream(["x"], QUESTIONS, model="b", request_id="mine")
+        for result in item.result, pipeline.decide("x", QUESTIONS, model="b", request_id="mine"):
+            assert (result.model, result.request_id) == ("b", "mine")
+        with pytest.raises(NotFoundError):
+            next(pipeline.decide_stream(["x"], QUESTIONS, model="c"))
+
+
 @pytest.mark.parametrize(
     ("options", "named"),
     [
@@ -136,7 +152,7 @@ def test_the_id_finds_the_call_in_the_log_and_is_no_part_of_the_answer(server, c
         ({"metadata": {"team": "红"}}, "printable ASCII"),
         ({"metadata": {"team": 7}}, "must be a string"),
         ({"metadata": {"team-bin": "secret"}}, "must be bytes"),
-        ({"metadata": {"team": "x" * 5000}}, "the limit is 4,096"),
+        ({"metadata": {"team": "x" * 5000}}, "the limit is 3,072"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_sent(options, named):
@@ -146,7 +162,7 @@ def test_bad_options_are_refused_before_anything_is_sent(options, named):
         assert "secret" not in str(caught.value)
 
 
-def test_commands_name_a_model(replica):
+def test_commands_name_a_model(replica, server):
     def run(*words):
         return CliRunner().invoke(main, [*words, "--target", target], catch_exceptions=False)
 
@@ -155,3 +171,5 @@ def test_commands_name_a_model(replica):
     assert "  b  of-b" in run("info", "--model", "b").output
     refused = run("decide", "x", "-q", "?", "--model", "c")
     assert refused.exit_code == 1 and "there are ['a', 'b']" in refused.output
+    target = server.target
+    assert list(json.loads(run("info", "--json").output)["models"]) == ["tiny-unified"]

@@ -8,7 +8,7 @@ export type Metadata = Readonly<Record<string, string | Uint8Array>>;
 
 export const REQUEST_ID = "x-request-id";
 
-const MAX_BYTES = 4096; // half of what gRPC takes, which leaves room for a key and for proxies
+const MAX_BYTES = 3072; // the client's, a call's and a key must fit the 8 KiB that gRPC takes
 const ENTRY_BYTES = 32; // what HTTP/2 adds for each
 const RESERVED =
   /^(grpc-.*|content-(type|length)|te|host|user-agent|(proxy-)?connection|keep-alive|transfer-encoding|upgrade)$/;

@@ -47,7 +47,7 @@ def test_typescript_sends_an_id_and_metadata(node, replica):
         '{ metadata: { host: "secret" } }': "reserved",
         '{ metadata: { team: "secret\\n" } }': "printable ASCII",
         '{ metadata: { "team-bin": "secret" } }': "must be bytes",
-        '{ metadata: { team: "x".repeat(5000) } }': "the limit is 4096",
+        '{ metadata: { team: "x".repeat(5000) } }': "the limit is 3072",
     }
     script = """
     const metadata = { zone: "2", "mark-bin": new Uint8Array([255]) };

@@ -10,7 +10,7 @@ from juece.wire import REQUEST_ID, REQUEST_ID_FORM
 
 Metadata: TypeAlias = Mapping[str, str | bytes]
 
-MAX_BYTES = 4096  # half of what gRPC takes, which leaves room for a key and for proxies
+MAX_BYTES = 3072  # the client's, a call's and a key must fit the 8 KiB that gRPC takes
 ENTRY_BYTES = 32  # what HTTP/2 adds for each
 
 _KEY = re.compile(r"[0-9a-z_.-]+")

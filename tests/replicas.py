@@ -39,6 +39,14 @@ class Replica(rpc.DecisionServiceServicer):
                 outcome = {"result": result} if model else {"error": {"code": 5, "message": self._missing}}
                 yield pb.DecideStreamResponse(items=[{"id": item.id, **outcome}])
 
+    def Tournament(self, request, context):
+        """It knows no shortlists."""
+        return pb.TournamentResponse(answer={"choice": ""}, usage={}, model=self._unary(request, context))
+
+    def TournamentStream(self, messages, context):
+        for message in messages:
+            yield pb.TournamentStreamResponse(items=[{"id": item.id, "result": {}} for item in message.items])
+
     @property
     def _missing(self):
         return f"no such model; there are {self.models}"

@@ -17,7 +17,7 @@ from juece.values import Json, few, mapping, quote, sequence, show, text, wrong_
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_QUESTIONS, MAX_OPTIONS, MAX_LEVELS = 512, 1024, 26
 MAX_LEVEL_VALUE = 1e15  # whole numbers are exact up to here
-GROUP_SIZE, KEEP = 16, 2
+GROUP_SIZE, KEEP, FINALISTS = 16, 2, 5
 NO, YES = "否", "是"  # stand for a noul's absent criteria, in stored files too
 _SIDES = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _NUMBER = re.compile(r"[+-]?[0-9]{1,20}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,3})?")
@@ -83,6 +83,9 @@ class TournamentRequest:
     group_size: int = GROUP_SIZE
     keep: int = KEEP
     seed: int = 0
+    shortlist: str = ""  # the served model that picks the finalists
+    finalists: int = FINALISTS
+    otherwise: str = ""  # the key of the option that means "none of these"
     model: str = ""
 
 

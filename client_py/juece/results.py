@@ -146,6 +146,7 @@ class TournamentResult(Result):
     answer: Answer  # of the final, so it covers the finalists only
     ranking: dict[str, float]  # every option's probability, likeliest first
     rounds: tuple[Round, ...]  # before the final
+    shortlist: str = ""  # the model that picked the finalists, if one did
 
     @property
     def decisions(self) -> int:

@@ -10,7 +10,7 @@ import click
 
 from juece.client import Client
 from juece.questions import Choice, Noul, Question, Score, Tags
-from juece.results import Answer, DecideResult, ExtractResult
+from juece.results import Answer, DecideResult, ExtractResult, TournamentResult
 from juece_cli.connect import with_client
 from juece_cli.paths import FILE
 from juece_cli.terminal import printable
@@ -36,6 +36,8 @@ BAR = 30
     help="One of several that may all apply.",
 )
 @click.option("--task", type=FILE, help="A JSON or YAML file of questions, as for `juece label`.")
+@click.option("--shortlist", metavar="NAME", help="A served embedding model, to pick a choice's finalists.")
+@click.option("--otherwise", metavar="KEY", help='The option for "none of these", which joins the finalists.')
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of bars.")
 @with_client
 def decide(
@@ -46,6 +48,8 @@ def decide(
     levels: tuple[str, ...],
     tags: tuple[str, ...],
     task: Path | None,
+    shortlist: str | None,
+    otherwise: str | None,
     as_json: bool,
 ) -> None:
     """Ask about STATE, a text, or - to read it from standard input.
@@ -56,7 +60,8 @@ def decide(
     if (question is None) == (task is None) or (task and (options or levels or tags)):
         raise click.UsageError("give either --question, with any options, levels or tags, or --task")
     text = _read_input() if state == "-" else state
-    result: DecideResult | ExtractResult
+    asked: dict[str, Question]
+    types, threshold, orders = None, 0.0, 1
     if task:
         from juece.task_file import load_task  # needs the data extra
 
@@ -65,16 +70,24 @@ def decide(
             raise click.UsageError("take `tournament` out of the task: a long choice is played anyway")
         if read.subject:
             raise click.UsageError("take `subject` out of the task, and write it into the types' names")
-        if read.questions:
-            result = client.decide(
-                text, read.questions, types=read.types, threshold=read.threshold, orders=read.orders
-            )
-        else:
-            result = client.extract(text, read.types or (), threshold=read.threshold)
+        asked, types, threshold, orders = dict(read.questions or {}), read.types, read.threshold, read.orders
     else:
-        result = client.decide(text, {"q": _ask(question, options, levels, tags)})
+        asked = {"q": _ask(question, options, levels, tags)}
+    result: DecideResult | ExtractResult | TournamentResult
+    if shortlist or otherwise:
+        if len(asked) != 1 or types or orders != 1:
+            raise click.UsageError("--shortlist takes one choice, without types or orders")
+        result = client.tournament(text, *asked.values(), shortlist=shortlist, otherwise=otherwise)
+    elif asked:
+        result = client.decide(text, asked, types=types, threshold=threshold, orders=orders)
+    else:
+        result = client.extract(text, types or (), threshold=threshold)
     if as_json:
         click.echo(json.dumps(result.to_json(), ensure_ascii=False))
+        return
+    if isinstance(result, TournamentResult):
+        _draw(next(iter(asked)) if task else str(question), result.answer)
+        click.echo(printable(f"{result.shortlist} picked these from {len(result.ranking):,} options."))
         return
     for name, answer in getattr(result, "answers", {}).items():
         _draw(name if task else str(question), answer)

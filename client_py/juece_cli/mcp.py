@@ -23,8 +23,12 @@ from juece_server.threads import in_daemon_thread
 @click.command()
 @click.argument("source", metavar="[MODEL]", required=False)
 @click.option("--tools", type=FILE, help="A JSON array of OpenAI or MCP tools, for select_tools to search.")
+@click.option(
+    "--shortlist",
+    help="An embedding model for select_tools: its name in the server or, with MODEL, a hub id or a folder.",
+)
 @with_client
-def mcp(client: Client, source: str | None, tools: Path | None, shortlist: str = "") -> None:
+def mcp(client: Client, source: str | None, tools: Path | None, shortlist: str | None) -> None:
     """Offer decide, extract and select_tools to an MCP client, on standard input and output.
 
     They are answered by a running server or, in this process, by MODEL: a hub id, a folder, or `starter`.
@@ -44,19 +48,19 @@ def mcp(client: Client, source: str | None, tools: Path | None, shortlist: str =
 
     def load() -> Api:
         try:
-            return Pipeline.from_pretrained(source)
+            return Pipeline.from_pretrained(source, models={"shortlist": shortlist} if shortlist else {})
         except LoadError as error:
             click.echo(f"Error: {error}", err=True)
             raise FailedPreconditionError(f"the model could not be loaded: {error}") from None
 
-    asyncio.run(_serve(load, catalogue, shortlist))
+    asyncio.run(_serve(load, catalogue, shortlist and "shortlist"))
 
 
-async def _serve(load: Callable[[], Api], catalogue: list[Tool], shortlist: str) -> None:
+async def _serve(load: Callable[[], Api], catalogue: list[Tool], shortlist: str | None) -> None:
     # From here on, whatever a library prints goes to standard error. So the model is loaded only now.
-    async with stdio_server() as streams:
+    async with stdio_server() as (reading, writing):
         offer = server(in_daemon_thread(load), catalogue, shortlist)
-        await offer.run(*streams, offer.create_initialization_options())
+        await offer.run(reading, writing, offer.create_initialization_options())
 
 
 def _read_tools(path: Path) -> list[Tool]:

@@ -34,6 +34,12 @@ export interface TournamentOptions extends CallOptions {
   /** How many advance from each group. */
   keep?: number;
   seed?: number;
+  /** A served embedding model, which picks the finalists in one round. */
+  shortlist?: string;
+  /** How many the shortlist picks. */
+  finalists?: number;
+  /** The key of an option that means "none of these", which joins the finalists. */
+  otherwise?: string;
 }
 
 /** A client of one Juece server. It connects at the first call. */
@@ -166,8 +172,17 @@ function decideRequest(state: Json, { threshold, orders }: DecideOptions): pb.De
   return create(pb.DecideRequestSchema, { state: value(state, "state"), threshold, orders });
 }
 
-function tournamentRequest(state: Json, { groupSize, keep, seed }: TournamentOptions): pb.TournamentRequest {
-  return create(pb.TournamentRequestSchema, { state: value(state, "state"), groupSize, keep, seed });
+function tournamentRequest(state: Json, options: TournamentOptions): pb.TournamentRequest {
+  const { groupSize, keep, seed, finalists } = options;
+  return create(pb.TournamentRequestSchema, {
+    state: value(state, "state"),
+    groupSize,
+    keep,
+    seed,
+    shortlist: text(options.shortlist ?? "", "shortlist"),
+    finalists,
+    otherwise: text(options.otherwise ?? "", "otherwise"),
+  });
 }
 
 function extractRequest(source: string, { threshold }: ExtractOptions): pb.ExtractRequest {

@@ -13,7 +13,6 @@ import {
 import * as grpc from "@grpc/grpc-js";
 import { status as Code } from "@grpc/grpc-js";
 import { CutError, JueceError, checkEcho, invalid, lacksModel, messageOf, tooLarge } from "./errors.js";
-import type { Model } from "./gen/juece/v1/decision_pb.js";
 import { type Metadata, REQUEST_ID, checkMetadata } from "./metadata.js";
 import { withId } from "./results.js";
 import { text } from "./values.js";
@@ -125,7 +124,7 @@ export class Connection {
         });
         this.reached = true;
         const message = fromBinary<O>(method.output, reply);
-        checkEcho((message as { model?: Model }).model, model);
+        checkEcho(message, request, model);
         return withId(read(message), requestId);
       } catch (failure) {
         const error = this.translate(failure, options.signal);

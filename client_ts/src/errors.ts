@@ -24,10 +24,17 @@ export class JueceError extends Error {
 /** Something between the client and the server reset the call, or refused it for its size. */
 export class CutError extends JueceError {}
 
-/** The server ignored the name of the model. */
+/** The server ignored the name of the model, or of the shortlist. */
 export class OldServerError extends JueceError {}
 
-export function checkEcho(answered: { name: string; requested: string } | undefined, model: string): void {
+type Echo = { model?: { name: string; requested: string }; shortlist?: string };
+
+export function checkEcho(reply: object, request: object, model: string): void {
+  const { model: answered, shortlist } = reply as Echo;
+  if ((request as Echo).shortlist && (request as Echo).shortlist !== shortlist) {
+    const message = "the server is too old to know shortlists. Upgrade it, or name no shortlist";
+    throw new OldServerError(Code.FAILED_PRECONDITION, message);
+  }
   if (!model || answered?.requested === model) return;
   const swap = `${JSON.stringify(answered?.name)} answered a call for ${JSON.stringify(model)}`;
   const message = `the server is too old to know models by name: ${swap}. Upgrade it, or name no model`;

@@ -83,6 +83,8 @@ export interface TournamentResult<K extends string = string> extends Result {
   ranking: Map<K, number>;
   rounds: { groups: { probabilities: Map<K, number>; advanced: K[] }[] }[];
   decisions: number;
+  /** The model that picked the finalists, or "". */
+  shortlist: string;
 }
 
 export interface FillSlotsResult extends Result {
@@ -120,6 +122,7 @@ export function readTournament<K extends string>(reply: pb.TournamentResponse): 
       })),
     })),
     decisions: reply.decisions,
+    shortlist: reply.shortlist,
     ...readResult(reply),
   };
 }

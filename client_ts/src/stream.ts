@@ -55,7 +55,7 @@ interface Replies<Reply> extends Message {
   items: { id: string; outcome: { case: "result"; value: Reply } | { case: "error"; value: pb.Error } }[];
 }
 
-export class Stream<S, Request, Reply extends { model?: pb.Model }, R extends object> {
+export class Stream<S, Request extends object, Reply extends object, R extends object> {
   readonly #model: string;
   readonly #metadata: Metadata;
   readonly #shared: Buffer;
@@ -232,7 +232,7 @@ export class Stream<S, Request, Reply extends { model?: pb.Model }, R extends ob
     const requestId = this.#requestId;
     const failure = ({ code, message }: pb.Error) =>
       Object.assign(new JueceError(code, message), { requestId });
-    if (outcome.case === "result") checkEcho(outcome.value.model, this.#model);
+    if (outcome.case === "result") checkEcho(outcome.value, entry.request, this.#model);
     // No fault of this item, and the rest would fare no better.
     else if ([Code.NOT_FOUND, Code.PERMISSION_DENIED].includes(outcome.value.code))
       throw failure(outcome.value);

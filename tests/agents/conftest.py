@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from juece.tools import ToolSelector
+from tests.agents.scripted_engine import write_encoder
 from tests.servers import TINY, Server
 
 # Set before any framework is imported, whatever the developer's own environment says.
@@ -29,10 +30,17 @@ def asked_file(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def serve_scripted(asked_file):
-    return lambda model: Server(
-        model, "--engine", "tests.agents.scripted_engine", env={"ASKED": str(asked_file)}
-    )
+def encoder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("encoder"), TINY / "tokenizer.json")
+
+
+@pytest.fixture(scope="session")
+def serve_scripted(asked_file, encoder):
+    def serve(model, *options, **env):
+        scripted = "--engine", "tests.agents.scripted_engine", "--model", f"near={encoder}"
+        return Server(model, *scripted, *options, env={"ASKED": str(asked_file), **env})
+
+    return serve
 
 
 @pytest.fixture(scope="session")

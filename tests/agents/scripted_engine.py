@@ -3,15 +3,21 @@
 `<KEY=0.6>` in the request gives that option this weight, in any group, and `<missing NAME=0.7>` is the
 probability that a parameter is missing. Other options weigh next to nothing: more for each long word that
 they share with the request, and "no tool" more than those that share none.
+
+Its encoder knows only long words, and takes anagrams to mean the same. While the file $HOLD exists, it waits.
 """
 
 import json
 import math
 import os
 import re
+import time
+import zlib
+from pathlib import Path
 
 import numpy as np
 import tokenizers
+from safetensors.numpy import save_file
 
 from juece_server.engines.interface import Capacity
 from tests.fake_engine import FakeEngine
@@ -53,3 +59,38 @@ class ScriptedEngine(FakeEngine):
 
 def load(checkpoint, letters, options):
     return ScriptedEngine(checkpoint)
+
+
+class ScriptedEncoder(ScriptedEngine):
+    def read(self, tokens):
+        while (hold := Path(os.environ.get("HOLD", ""))).is_file():
+            hold.write_text("held")
+            time.sleep(0.005)
+        vector = np.zeros(self.hidden_size, np.float32)
+        for word in words(self.tokenizer.decode(tokens)):
+            vector += np.random.default_rng(zlib.crc32(bytes(sorted(word.encode())))).normal(size=len(vector))
+        return vector
+
+
+def load_encoder(checkpoint, encoder, options):
+    return ScriptedEncoder(checkpoint)
+
+
+def write_encoder(folder, tokenizer):
+    """The files by which an embedding model is recognised."""
+    parts = [("Transformer", ""), ("Pooling", "pooling")]
+    files = {
+        "config.json": {"model_type": "bert", "hidden_size": 256, "max_position_embeddings": 128},
+        "modules.json": [{"type": f"sentence_transformers.{kind}", "path": path} for kind, path in parts],
+        "pooling/config.json": {"pooling_mode": "mean"},
+    }
+    (folder / "pooling").mkdir()
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    marked = tokenizers.Tokenizer.from_file(str(tokenizer))
+    end = "<|endoftext|>"
+    ends = [(end, marked.token_to_id(end))]
+    marked.post_processor = tokenizers.processors.TemplateProcessing(f"$A {end}", f"$A $B {end}", ends)
+    marked.save(str(folder / "tokenizer.json"))
+    save_file({"unused": np.zeros(1, np.float32)}, folder / "model.safetensors")
+    return folder

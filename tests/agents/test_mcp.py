@@ -66,6 +66,14 @@ def test_tools_are_selected_from_a_catalogue_or_the_call(scripted, tmp_path):
     ]
 
 
+def test_a_shortlist_picks_the_tools_that_are_read(scripted, asked):
+    tools = [WEATHER, *({"name": f"t{number}"} for number in range(100))]
+    call = "select_tools", {"request": "forecasts", "tools": tools}
+    _, (result,) = session(["--target", scripted.target, "--shortlist", "near"], call)
+    assert result.structured_content["tools"][0]["tool"] == WEATHER
+    assert [len(question.keys) for question in asked()] == [6]
+
+
 NOISY = """
 import os, juece_cli, juece_server.pipeline as module
 load = module.Pipeline.from_pretrained

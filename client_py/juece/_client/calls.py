@@ -10,6 +10,7 @@ from juece._client.metadata import Metadata, as_metadata
 from juece.errors import InvalidArgumentError, NotFoundError
 from juece.questions import Item, Question, Schema, Types
 from juece.requests import (
+    FINALISTS,
     GROUP_SIZE,
     KEEP,
     Request,
@@ -143,10 +144,17 @@ def tournament(
     group_size: int = GROUP_SIZE,
     keep: int = KEEP,
     seed: int = 0,
+    shortlist: str | None = None,
+    finalists: int = FINALISTS,
+    otherwise: str | None = None,
     **options: Unpack[Options],
 ) -> Call[TournamentResult]:
-    """Play a choice in groups, of which the best `keep` advance, until one final question is left."""
-    rules = _rules(group_size, keep, seed)
+    """Play a choice in groups, of which the best `keep` advance, until one final question is left.
+
+    Or let `shortlist`, a served embedding model, pick the `finalists`. `otherwise` is the key of an option
+    that means "none of these", which joins them.
+    """
+    rules = _rules(group_size, keep, seed, shortlist, finalists, otherwise)
     return _call(requests.TournamentRequest(as_state(state), as_ask("question", question), *rules), **options)
 
 
@@ -201,10 +209,13 @@ def tournament_stream(
     group_size: int = GROUP_SIZE,
     keep: int = KEEP,
     seed: int = 0,
+    shortlist: str | None = None,
+    finalists: int = FINALISTS,
+    otherwise: str | None = None,
     **options: Unpack[Options],
 ) -> StreamCall[TournamentResult]:
     """`tournament` for each state or Item, in input order. `timeout` bounds each wait for a lost server."""
-    ask, rules = as_ask("question", question), _rules(group_size, keep, seed)
+    ask, rules = as_ask("question", question), _rules(group_size, keep, seed, shortlist, finalists, otherwise)
 
     def build(item: Item) -> Request:
         own = as_ask("question", item.question) if item.question else ask
@@ -245,5 +256,14 @@ def _stream(
     return StreamCall(inputs, build, call.request, call.timeout, call.metadata)
 
 
-def _rules(group_size: int, keep: int, seed: int) -> tuple[int, int, int]:
-    return as_count(group_size, "group_size"), as_count(keep, "keep"), as_count(seed, "seed")
+def _rules(
+    group_size: int, keep: int, seed: int, shortlist: str | None, finalists: int, otherwise: str | None
+) -> tuple[int, int, int, str, int, str]:
+    return (
+        as_count(group_size, "group_size"),
+        as_count(keep, "keep"),
+        as_count(seed, "seed"),
+        "" if shortlist is None else values.text(shortlist, "shortlist"),
+        as_count(finalists, "finalists"),
+        "" if otherwise is None else values.text(otherwise, "otherwise"),
+    )

@@ -75,7 +75,7 @@ class Unary:
     patience: Patience
 
     def read(self, response: Any, call: Any) -> Any:
-        check_echo(response, self.message.model)
+        check_echo(response, self.message, self.message.model)
         return with_id(self.rpc.read_result(response), _trailers(call).get(REQUEST_ID))
 
 

@@ -18,7 +18,7 @@ class CutError(UnavailableError):
 
 
 class OldServerError(FailedPreconditionError):
-    """The server ignored the name of the model."""
+    """The server ignored the name of the model, or of the shortlist."""
 
 
 class Patience:
@@ -53,7 +53,9 @@ def lacks_model(error: BaseException | None) -> bool:
     return isinstance(error, NotFoundError | OldServerError)
 
 
-def check_echo(response: Any, model: str) -> None:
+def check_echo(response: Any, request: Any, model: str) -> None:
+    if getattr(request, "shortlist", "") and response.shortlist != request.shortlist:
+        raise OldServerError("the server is too old to know shortlists. Upgrade it, or name no shortlist")
     if model and response.model.requested != model:
         raise OldServerError(
             f"the server is too old to know models by name: {quote(response.model.name)} answered a call "

@@ -61,7 +61,7 @@ class Leg:
             if not self.sent or self.sent[0].message.id != item.id:
                 raise JueceError("the server answered out of order")
             if item.HasField("result"):
-                check_echo(item.result, model)
+                check_echo(item.result, self.sent[0].message.request, model)
                 self.has_model = True
             elif isinstance(error := outputs.read_error(item.error), NotFoundError | PermissionDeniedError):
                 error.request_id = self.request_id

@@ -37,7 +37,7 @@ _TOOL = {
 }
 
 
-def server(client: Future[Api], catalogue: Sequence[Tool] = (), shortlist: str = "") -> Server:
+def server(client: Future[Api], catalogue: Sequence[Tool] = (), shortlist: str | None = None) -> Server:
     """It lists its tools while `client` is still loading, since hosts give a server little time to start."""
 
     def decide(api: Api, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def server(client: Future[Api], catalogue: Sequence[Tool] = (), shortlist: str =
 
     def select_tools(api: Api, given: Mapping[str, Any]) -> dict[str, Any]:
         tools, limit = given.get("tools", catalogue), given.get("limit", LIMIT)
-        matches = ToolSelector(api).rank(given["request"], tools, limit=limit)
+        matches = ToolSelector(api, shortlist=shortlist).rank(given["request"], tools, limit=limit)
         return {"tools": [{"score": match.score, "tool": match.tool.source} for match in matches]}
 
     work: dict[str, Callable[[Api, Mapping[str, Any]], dict[str, Any]]] = {

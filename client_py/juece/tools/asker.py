@@ -5,13 +5,20 @@ from collections.abc import Awaitable, Mapping
 from typing import TypeVar
 
 from juece.api import Api, AsyncApi
-from juece.questions import Question
+from juece.errors import UnavailableError
+from juece.questions import Choice, Question
 from juece.requests import as_state
-from juece.results import Answer, DecideResult, Info, Usage
+from juece.results import Answer, DecideResult, Info, Result, TournamentResult, Usage
 from juece.tools.wording import Wording, wording_for
 from juece.values import Json
 
 T = TypeVar("T")
+
+NO_TOOL = "no_tool"
+
+
+class ReloadedError(UnavailableError):
+    """The calls of one selection were answered by different versions of a model."""
 
 
 class Asker:
@@ -21,18 +28,36 @@ class Asker:
         self._client, self.state = client, as_state(request)
         self.wording = wording or wording_for(self.state)
         self.usage, self.model, self.fingerprint = Usage(), "", ""
+        self._seen: dict[str, str] = {}  # the fingerprint of the model in each role
 
     async def info(self) -> Info:
         return await _reply(self._client.info())
 
     async def ask(self, questions: Mapping[str, Question]) -> dict[str, Answer]:
         result: DecideResult = await _reply(self._client.decide(self.state, questions))
+        self._note(result, decider=result.fingerprint)
+        self.model, self.fingerprint = result.model, self.fingerprint or result.fingerprint
+        return result.answers
+
+    async def play(self, tools: Mapping[str, str], shortlist: str, alone: bool = False) -> dict[str, float]:
+        """Each tool's probability, and that of "no tool". `alone` leaves out the deciding model."""
+        question = Choice(self.wording.which, {**tools, NO_TOOL: self.wording.no_tool})
+        model = shortlist if alone else None
+        result: TournamentResult = await _reply(
+            self._client.tournament(self.state, question, shortlist=shortlist, otherwise=NO_TOOL, model=model)
+        )
+        *models, _ = result.fingerprint.split("+")  # the decider's, the shortlist's and the method's
+        self._note(result, shortlist=models[-1], **({} if alone else {"decider": models[0]}))
         self.model, self.fingerprint = result.model, result.fingerprint
+        return result.ranking
+
+    def _note(self, result: Result, **fingerprints: str) -> None:
+        if any(self._seen.setdefault(role, new) != new for role, new in fingerprints.items()):
+            raise ReloadedError("the model kept changing during the selection, as in a rollout")
         self.usage = Usage(
             self.usage.input_tokens + result.usage.input_tokens,
             self.usage.computed_tokens + result.usage.computed_tokens,
         )
-        return result.answers
 
 
 async def _reply(reply: Awaitable[T] | T) -> T:

@@ -1,7 +1,8 @@
 """Gives every tool, and "no tool", a probability.
 
-The rounds are played here, as `Tournament` has one group size for all options, must fit in one request, and
-could eliminate "no tool". Only the server can count tokens, so what it refuses as too large is halved.
+Without a shortlist the rounds are played here, as `Tournament` has one group size for all options, must fit
+in one request, and could eliminate "no tool". Only the server can count tokens, so what it refuses as too
+large is halved.
 """
 
 import random
@@ -14,12 +15,13 @@ from juece.errors import InvalidArgumentError
 from juece.questions import Choice
 from juece.requests import GROUP_SIZE, KEEP
 from juece.results import Answer
-from juece.tools.asker import Asker, one_line
+from juece.tools.asker import NO_TOOL, Asker, one_line
+from juece.tools.shortlist import weigh
 from juece.tools.tool import Tool
 from juece.values import quote, wrong_type
 
 MAX_TOOLS = 1024
-NO_TOOL = "no_tool"
+MAX_SHORTLISTED = 10_000  # the server's caches hold as many
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +41,20 @@ class Ranking:
         return bool(self.matches) and self.matches[0].score > self.answer.probabilities[NO_TOOL]
 
 
-async def rank(asker: Asker, sources: Iterable[object]) -> Ranking:
-    tools = _keyed(sources)
-    weights = {NO_TOOL: 1.0}
-    if tools:
-        info = await asker.info()
-        rounds = _Rounds(asker, tools, min(GROUP_SIZE, info.limits.max_direct_options))
+async def rank(asker: Asker, tools: Mapping[str, Tool], shortlist: str | None) -> Ranking:
+    descriptions = {key: one_line(tool.description) for key, tool in tools.items()}
+    if not tools:
+        weights = {NO_TOOL: 1.0}
+    elif shortlist:
+        weights = await weigh(asker, descriptions, shortlist)
+    elif "shortlist" in (info := await asker.info()).abilities:
+        weights = await weigh(asker, descriptions, info.model)
+    elif len(tools) > MAX_TOOLS:
+        raise InvalidArgumentError(
+            f"there are more tools than the limit of {MAX_TOOLS:,} without a shortlist"
+        )
+    else:
+        rounds = _Rounds(asker, descriptions, min(GROUP_SIZE, info.limits.max_direct_options))
         weights = await rounds.weigh(list(tools))
     total = sum(weights.values())
     scores = {key: weights[key] / total for key in (*tools, NO_TOOL)}
@@ -52,13 +62,13 @@ async def rank(asker: Asker, sources: Iterable[object]) -> Ranking:
     return Ranking(tuple(matches), Answer("choice", scores))
 
 
-def _keyed(sources: Iterable[object]) -> dict[str, Tool]:
+def keyed(sources: Iterable[object]) -> dict[str, Tool]:
     """Each tool under the key that the model sees: its name, with a number if that is taken."""
     if isinstance(sources, str | bytes | Mapping) or not isinstance(sources, Iterable):
         raise wrong_type(sources, "tools", "a list of tools")
-    given = list(islice(sources, MAX_TOOLS + 1))
-    if len(given) > MAX_TOOLS:
-        raise InvalidArgumentError(f"there are more tools than the limit of {MAX_TOOLS:,}")
+    given = list(islice(sources, MAX_SHORTLISTED + 1))
+    if len(given) > MAX_SHORTLISTED:
+        raise InvalidArgumentError(f"there are more tools than the limit of {MAX_SHORTLISTED:,}")
     tools: dict[str, Tool] = {}
     for tool in map(Tool.of, given):
         key = name = one_line(tool.name)
@@ -70,10 +80,9 @@ def _keyed(sources: Iterable[object]) -> dict[str, Tool]:
 
 
 class _Rounds:
-    def __init__(self, asker: Asker, tools: Mapping[str, Tool], group_size: int) -> None:
+    def __init__(self, asker: Asker, descriptions: Mapping[str, str], group_size: int) -> None:
         self._asker, self._group_size = asker, group_size
-        self._descriptions = {key: one_line(tool.description) for key, tool in tools.items()}
-        self._descriptions[NO_TOOL] = asker.wording.no_tool
+        self._descriptions = {**descriptions, NO_TOOL: asker.wording.no_tool}
 
     async def weigh(self, field: list[str]) -> dict[str, float]:
         if len(field) < self._group_size:

@@ -1,19 +1,23 @@
 """The blocking and the asyncio selector."""
 
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from juece.api import Api, AsyncApi
 from juece.errors import InvalidArgumentError
 from juece.requests import as_count
-from juece.tools.asker import Asker
+from juece.tools.asker import Asker, ReloadedError
 from juece.tools.gate import Call, Gate, Selection, judge
-from juece.tools.ranking import Match, rank
+from juece.tools.ranking import Match, Ranking, keyed, rank
+from juece.tools.tool import Tool
 from juece.tools.wording import Wording
 from juece.values import Json, mapping, quote, wrong_type
 
 LIMIT = 5
+RESTARTS = 3
 
 C = TypeVar("C", Api, AsyncApi)
 T = TypeVar("T")
@@ -23,6 +27,7 @@ T = TypeVar("T")
 class _Selector(Generic[C]):
     client: C
     _: KW_ONLY
+    shortlist: str | None = None  # a served embedding model, which picks the few tools that are read
     gate: Gate = field(default_factory=Gate)
     wording: Wording | None = None  # by default Chinese if the request has Chinese characters, else English
 
@@ -36,27 +41,43 @@ class _Selector(Generic[C]):
     async def _rank(self, request: Json, tools: Iterable[object], limit: int) -> list[Match]:
         if not as_count(limit, "limit"):
             raise InvalidArgumentError("limit must be at least 1")
-        ranking = await rank(Asker(self.client, request, self.wording), tools)
-        return list(ranking.matches[:limit]) if ranking.found else []
+
+        async def best(_: Asker, ranking: Ranking) -> list[Match]:
+            return list(ranking.matches[:limit]) if ranking.found else []
+
+        return await self._ranked(request, keyed(tools), best)
 
     async def _select(self, request: Json, tools: Iterable[object]) -> Selection:
-        asker = Asker(self.client, request, self.wording)
-        return await judge(asker, await rank(asker, tools), self.gate)
+        return await self._ranked(request, keyed(tools), partial(judge, gate=self.gate))
 
     async def _check(
         self, request: Json, tools: Iterable[object], name: str, arguments: Mapping[str, Json]
     ) -> Selection:
-        arguments = mapping(arguments, "arguments")
-        asker = Asker(self.client, request, self.wording)
-        ranking = await rank(asker, tools)
-        named = [match.tool for match in ranking.matches if match.tool.name == name]
+        arguments, listed = mapping(arguments, "arguments"), keyed(tools)
+        named = [tool for tool in listed.values() if tool.name == name]
         if len(named) != 1:
             raise InvalidArgumentError(f"one of the tools must be called {quote(name)}, and {len(named)} are")
-        return await judge(asker, ranking, self.gate, Call(named[0], arguments))
+        return await self._ranked(
+            request, listed, partial(judge, gate=self.gate, call=Call(named[0], arguments))
+        )
+
+    async def _ranked(
+        self, request: Json, tools: Mapping[str, Tool], then: Callable[[Asker, Ranking], Awaitable[T]]
+    ) -> T:
+        """It starts again if a model is reloaded meanwhile, so that no result mixes two."""
+
+        async def attempt() -> T:
+            asker = Asker(self.client, request, self.wording)
+            return await then(asker, await rank(asker, tools, self.shortlist))
+
+        for _ in range(RESTARTS):
+            with suppress(ReloadedError):
+                return await attempt()
+        return await attempt()
 
 
 class ToolSelector(_Selector[Api]):
-    """Picks among up to 1,024 tools: each a `Tool`, or anything that `Tool.of` reads.
+    """Picks among 1,024 tools, or 10,000 with a shortlist: each a `Tool`, or what `Tool.of` reads.
 
     A request is a string or any JSON value, such as a list of messages. Threads may share a selector.
     """

@@ -194,36 +194,44 @@ class DecideResponse(_message.Message):
     def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., entities: _Optional[_Iterable[_Union[Entity, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
 
 class TournamentRequest(_message.Message):
-    __slots__ = ("state", "question", "group_size", "keep", "seed", "model")
+    __slots__ = ("state", "question", "group_size", "keep", "seed", "model", "shortlist", "finalists", "otherwise")
     STATE_FIELD_NUMBER: _ClassVar[int]
     QUESTION_FIELD_NUMBER: _ClassVar[int]
     GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    SHORTLIST_FIELD_NUMBER: _ClassVar[int]
+    FINALISTS_FIELD_NUMBER: _ClassVar[int]
+    OTHERWISE_FIELD_NUMBER: _ClassVar[int]
     state: Value
     question: Question
     group_size: int
     keep: int
     seed: int
     model: str
-    def __init__(self, state: _Optional[_Union[Value, _Mapping]] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., group_size: _Optional[int] = ..., keep: _Optional[int] = ..., seed: _Optional[int] = ..., model: _Optional[str] = ...) -> None: ...
+    shortlist: str
+    finalists: int
+    otherwise: str
+    def __init__(self, state: _Optional[_Union[Value, _Mapping]] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., group_size: _Optional[int] = ..., keep: _Optional[int] = ..., seed: _Optional[int] = ..., model: _Optional[str] = ..., shortlist: _Optional[str] = ..., finalists: _Optional[int] = ..., otherwise: _Optional[str] = ...) -> None: ...
 
 class TournamentResponse(_message.Message):
-    __slots__ = ("answer", "ranking", "rounds", "decisions", "usage", "model")
+    __slots__ = ("answer", "ranking", "rounds", "decisions", "usage", "model", "shortlist")
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     RANKING_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    SHORTLIST_FIELD_NUMBER: _ClassVar[int]
     answer: Answer
     ranking: _containers.RepeatedCompositeFieldContainer[Probability]
     rounds: _containers.RepeatedCompositeFieldContainer[Round]
     decisions: int
     usage: Usage
     model: Model
-    def __init__(self, answer: _Optional[_Union[Answer, _Mapping]] = ..., ranking: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., rounds: _Optional[_Iterable[_Union[Round, _Mapping]]] = ..., decisions: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
+    shortlist: str
+    def __init__(self, answer: _Optional[_Union[Answer, _Mapping]] = ..., ranking: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., rounds: _Optional[_Iterable[_Union[Round, _Mapping]]] = ..., decisions: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., shortlist: _Optional[str] = ...) -> None: ...
 
 class Round(_message.Message):
     __slots__ = ("groups",)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 from juece.errors import InvalidArgumentError
 from juece.requests import (
+    FINALISTS,
     GROUP_SIZE,
     KEEP,
     MAX_LEVELS,
@@ -97,6 +98,9 @@ def write_tournament(request: TournamentRequest) -> pb.TournamentRequest:
         group_size=request.group_size,
         keep=request.keep,
         seed=request.seed,
+        shortlist=request.shortlist,
+        finalists=request.finalists,
+        otherwise=request.otherwise,
         model=request.model,
     )
 
@@ -108,6 +112,9 @@ def read_tournament(message: pb.TournamentRequest, shared: Shared | None = None)
         message.group_size if message.HasField("group_size") else GROUP_SIZE,
         message.keep if message.HasField("keep") else KEEP,
         message.seed,
+        message.shortlist,
+        message.finalists if message.HasField("finalists") else FINALISTS,
+        message.otherwise,
         model=_read_model(message, shared),
     )
 

@@ -44,6 +44,7 @@ def write_tournament(result: TournamentResult) -> pb.TournamentResponse:
         answer=_write_answer("", result.answer),
         ranking=_write_probabilities(result.ranking),
         decisions=result.decisions,
+        shortlist=result.shortlist,
         **_write_common(result),
     )
     for played in result.rounds:
@@ -65,7 +66,9 @@ def read_tournament(message: pb.TournamentResponse) -> TournamentResult:
         for played in message.rounds
     )
     ranking = _read_probabilities(message.ranking)
-    return TournamentResult(_read_answer(message.answer), ranking, rounds, **_read_common(message))
+    return TournamentResult(
+        _read_answer(message.answer), ranking, rounds, message.shortlist, **_read_common(message)
+    )
 
 
 def write_extract(result: ExtractResult) -> pb.ExtractResponse:

@@ -9,6 +9,7 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
+from juece.errors import InvalidArgumentError
 from juece.requests import MAX_OPTIONS
 from juece_server.model.checkpoint import Checkpoint, read_optional
 from juece_server.model.family import Family, Rounds
@@ -38,14 +39,18 @@ class EncoderFamily(Family):
         )
         self.positions = int(min(positions, settings.get("model_max_length") or positions))
 
-    def state_tokens(self, state: str) -> Tokens:
-        tokens = self.encode(state, "state")
+    def state_tokens(self, state: str, field: str = "state") -> Tokens:
+        tokens = self.encode(state, field)
         if len(tokens) > self.max_length:
-            raise too_long("state", len(tokens), self.max_length)
+            raise too_long(field, len(tokens), self.max_length)
         return tokens
 
     def single(self, text: Tokens, whole: Whole) -> Read:
-        return Read((self.tokenizer.opening + text + self.tokenizer.closing,), None, whole)
+        if not (tokens := self.tokenizer.opening + text + self.tokenizer.closing):
+            raise InvalidArgumentError(
+                "this model adds no tokens of its own, so it cannot read an empty text"
+            )
+        return Read((tokens,), None, whole)
 
     def pair(self, first: Tokens, second: Tokens) -> Read:
         """For the classifier."""

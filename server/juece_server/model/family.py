@@ -71,6 +71,12 @@ class Extraction(Protocol):
     def read(self, units: Sequence[str]) -> Read: ...
 
 
+class Ranker(Protocol):
+    """What draws up a shortlist."""
+
+    def logits(self, state: str, options: Described, scope: str) -> Task[tuple[list[float], int]]: ...
+
+
 class Family(ABC):
     """One way to put questions to a network. An instance serves one checkpoint, and reads no weights."""
 
@@ -79,6 +85,8 @@ class Family(ABC):
     question_types: tuple[QuestionType, ...] = QUESTION_TYPES
     knows_tags: ClassVar[bool] = False  # it gives each tag's log odds; others are asked a noul for each
     trainable: ClassVar[bool] = True  # whether `juece train` and `export` may take its checkpoints
+    trust: ClassVar[float] = 0.6  # its part of the say in a final, beside that of the shortlist
+    nearness: Ranker | None = None
     network: Network
     identity: object  # its repr holds whatever decides an answer and is not in the checkpoint's digest
     max_options: int  # more are played as a tournament

@@ -42,7 +42,12 @@ class Deployment:
             device=described.device,
             precision=described.precision,
             workers=len(pool),
-            abilities=("decide", "tournament", *(("extract", "fill_slots") if family.extracts else ())),
+            abilities=(
+                "decide",
+                "tournament",
+                *(("extract", "fill_slots") if family.extracts else ()),
+                *(("shortlist",) if family.nearness else ()),
+            ),
             question_types=family.question_types,
             limits=limits(family),
             notes=described.notes,

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from juece.errors import InternalError, JueceError, ResourceExhaustedError, UnavailableError
-from juece.requests import InfoRequest, Request
+from juece.requests import InfoRequest, Request, TournamentRequest
 from juece.results import Info, Result, StreamItem
 from juece_server import metrics
 from juece_server.service.admission import Admission, CallTicket, Share, Ticket
@@ -17,6 +17,7 @@ from juece_server.service.config import Config
 from juece_server.service.deployment import Deployment
 from juece_server.service.drift import count_answers
 from juece_server.service.models import Models
+from juece_server.service.shortlist import shortlisted
 from juece_server.service.stream import Input, Stream
 from juece_server.service.teams import Caller, Rates, Team
 from juece_server.tasks.limits import characters
@@ -159,9 +160,15 @@ class Service:
     async def _run(
         self, request: Request, size: int, ticket: Ticket, caller: Caller, streamed: bool
     ) -> Result:
+        def run(model: Deployment, asked: Request) -> Awaitable[Result]:
+            return model.answer(asked, size, ticket, caller, self.team(caller), streamed)
+
         try:
             model = self.find(request.model, caller)
-            result = await model.answer(request, size, ticket, caller, self.team(caller), streamed)
+            if isinstance(request, TournamentRequest) and request.shortlist:
+                near = self.models.find(request.shortlist, self.team(caller))
+                return await shortlisted(request, near, model, run)
+            result = await run(model, request)
             count_answers(result, self._config.watched)
             return result
         except JueceError:

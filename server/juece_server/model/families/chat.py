@@ -57,6 +57,7 @@ CHINESE = Language(
 
 class Chat(CausalFamily):
     version = "chat-v1"
+    trust = 0.2  # untrained, it is sure of wrong picks
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)

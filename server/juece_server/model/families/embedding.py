@@ -16,6 +16,7 @@ from juece_server.model.encoders import EncoderFamily, Floats, Vectors, unit_len
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, place
 from juece_server.model.limits import too_long
+from juece_server.model.nearness import Nearness
 from juece_server.model.reads import Encoder, Read, Task, Tokens, Whole
 from juece_server.model.wording import option_text
 
@@ -73,6 +74,7 @@ class Embedding(EncoderFamily):
             [xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in files],
         )
         self.vectors = Vectors(self.finish)
+        self.nearness = Nearness(self.state_reads, partial(self._reads, self.document), self.finish)
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
@@ -88,12 +90,15 @@ class Embedding(EncoderFamily):
         return unit_length(vectors)
 
     def state_reads(self, state: str) -> list[Read]:
-        whole = self.state_tokens(self._prepared(self.query + state))
+        return self._reads(self.query, "state", state)
+
+    def _reads(self, prefix: str, field: str, text: str) -> list[Read]:
+        whole = self.state_tokens(self._prepared(prefix + text), field)
         if len(whole) <= self._room:
-            return [self._read(self.query, whole)]
-        prefix = self.encode(self._prepared(self.query), "")
-        parts = windows(self.state_tokens(self._prepared(state)), max(self._room - len(prefix), 1))
-        return [self._read(self.query, prefix + part) for part in parts]
+            return [self._read(prefix, whole)]
+        start = self.encode(self._prepared(prefix), "")
+        parts = windows(self.state_tokens(self._prepared(text), field), max(self._room - len(start), 1))
+        return [self._read(prefix, start + part) for part in parts]
 
     def option_read(self, where: str, text: str) -> Read:
         field = f"{where}: the instructions with an option"

@@ -35,6 +35,7 @@ CHINESE = Wording("答案是", "这是", "是的", "不是", "", "：", "。")
 
 class Nli(EncoderFamily):
     version = "nli-v1"
+    trust = 0.2  # untrained, it picks among similar options much worse than an embedding does
     network = Encoder(classifies=True)
 
     def __init__(self, checkpoint: Checkpoint) -> None:

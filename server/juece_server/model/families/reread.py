@@ -17,7 +17,7 @@ from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.encoders import Floats, Vectors, unit_length, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.families.nli import CHINESE, ENGLISH, WINDOW, Nli, NliDecision
-from juece_server.model.family import Decision, Extraction, Rounds, place
+from juece_server.model.family import Decision, Extraction, Family, Rounds, place
 from juece_server.model.limits import too_long
 from juece_server.model.reads import Read, SpanLayout, Task, Tokens, Whole
 from juece_server.model.wording import is_chinese, noul_criteria, option_line, option_text
@@ -34,6 +34,7 @@ _ANCHOR = "|"  # a unit is encoded after this, or it would be taken for the star
 
 class Reread(Nli):
     version = "reread-v1"
+    trust = Family.trust
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)

@@ -71,6 +71,7 @@ class Played(Answered):
     group_size: int
     keep: int
     decisions: int = about("Questions asked, with the final.")
+    shortlist: str = about("The model that picked the finalists, or empty.")
 
 
 class Filled(Answered):

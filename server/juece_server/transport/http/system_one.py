@@ -10,11 +10,12 @@ from pydantic.json_schema import SkipJsonSchema
 
 from juece._client import calls
 from juece.errors import InvalidArgumentError
-from juece.requests import GROUP_SIZE, KEEP, MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, Request
+from juece.requests import FINALISTS, GROUP_SIZE, KEEP, MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, Request
 from juece.results import DecideResult, ExtractResult, FillSlotsResult, TournamentResult
 from juece.values import quote
 from juece_server.fields import Fields, about
 from juece_server.tasks.limits import MAX_ORDERS
+from juece_server.tasks.shortlist import MAX_FINALISTS
 from juece_server.transport.http.body import NO_IMAGES
 from juece_server.transport.http.exchange import Exchange
 from juece_server.transport.http.replies import Answers, Decided, Extracted, Filled, Played, Predicted
@@ -132,11 +133,13 @@ class Tournament(Exchange):
     group_size: int = about("The options in a group.", GROUP_SIZE, minimum=3, maximum=26)
     keep: int = about("How many of a group advance, up to half of group_size.", KEEP, minimum=1)
     seed: int = about("Deals the groups.", 0, minimum=0, maximum=(1 << 32) - 1)
+    shortlist: str | None = about("A served embedding model, which picks the finalists in one round.", None)
+    finalists: int = about("How many the shortlist picks.", FINALISTS, minimum=1, maximum=MAX_FINALISTS)
+    otherwise: str | None = about('The key of an option for "none of these", which joins them.', None)
 
     def request(self) -> Request:
-        return calls.tournament(
-            self.state, self.question, group_size=self.group_size, keep=self.keep, seed=self.seed
-        ).request
+        rules = self.model_dump(include={"group_size", "keep", "seed", "shortlist", "finalists", "otherwise"})
+        return calls.tournament(self.state, self.question, **rules).request
 
     def reply(self, result: TournamentResult) -> Played:
         return Played.of(result, candidates=len(result.ranking), group_size=self.group_size, keep=self.keep)

@@ -1,6 +1,6 @@
 # One image for CPUs and NVIDIA GPUs. docs/deployment.md describes the build arguments.
 FROM python:3.11-bookworm AS build
-ARG EXTRAS=torch
+ARG EXTRAS=torch,otel
 ARG TORCH_INDEX=
 ENV PATH=/opt/juece/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /src

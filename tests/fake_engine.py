@@ -3,7 +3,8 @@
 It checks each plan against the contract. These words in a prompt make it fail: CRASH, HANG, NAN, HUGE (out of
 memory) and RAISE. Files in the folder $FAKE_ENGINE steer it: while `hold` exists it waits before each step,
 having written `held`; `max_tokens` holds the largest step that fits its memory; while `broken` exists it does
-not load. Each prompt that it answers is appended to `prompts`. `threads` gets the last worker's number.
+not load, and `fatal` kills the next load. Each prompt that it answers is appended to `prompts`, and each
+model that it loads to `loads`. `threads` gets the last worker's number.
 """
 
 import hashlib
@@ -100,5 +101,10 @@ def load(checkpoint, letters, options):
     folder = Path(os.environ["FAKE_ENGINE"])
     if (folder / "broken").exists():
         raise LoadError("the fake engine is broken")
+    if (folder / "fatal").exists():
+        (folder / "fatal").unlink()
+        os._exit(9)
     (folder / "threads").write_text(str(options.threads))
+    with (folder / "loads").open("a") as file:
+        print(checkpoint.folder.name, file=file)
     return SteeredEngine(checkpoint, folder)

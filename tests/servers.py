@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -23,13 +24,19 @@ JUECE = (sys.executable, "-m", "juece")
 
 
 class Server:
-    """`juece serve` on free ports, unless the options name others."""
+    """`juece serve` on free ports, unless the options name others. The model may be None."""
+
+    key = "none"  # for its metrics
 
     def __init__(self, model=TINY, *options, env=None, command=JUECE, stderr=None):
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115 (lives as long as the server)
         with open(self._log.name, "a") as log:
             self.process = subprocess.Popen(
-                [*command, "serve", *map(str, (model, "--port", 0, "--http-port", 0, *options))],
+                [
+                    *command,
+                    "serve",
+                    *map(str, (*filter(None, [model]), "--port", 0, "--http-port", 0, *options)),
+                ],
                 stdout=subprocess.PIPE,
                 stderr=stderr or log,
                 text=True,
@@ -56,7 +63,10 @@ class Server:
         return [line for line in lines if line["message"] == message]
 
     def samples(self):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/metrics") as page:
+        request = urllib.request.Request(
+            f"{self.url}/metrics", headers={"authorization": f"Bearer {self.key}"}
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as page:
             families = text_string_to_metric_families(page.read().decode())
         return [sample for family in families for sample in family.samples]
 
@@ -66,6 +76,13 @@ class Server:
             for s in self.samples()
             if s.name == f"juece_{name}" and labels.items() <= s.labels.items()
         )
+
+    def reload(self):
+        """Send SIGHUP and wait. Returns whether all went well."""
+        before = [self.metric("reloads_total", outcome=outcome) for outcome in ("done", "failed")]
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: self.metric("reloads_total") > sum(before))
+        return self.metric("reloads_total", outcome="failed") == before[1]
 
     def stop(self):
         self.process.kill()

@@ -1,4 +1,4 @@
-"""Faults under a long stream, then callers that could stall the others."""
+"""Faults and changing models under long streams, then callers that could stall the others."""
 
 import signal
 import statistics
@@ -9,7 +9,7 @@ import click
 import psutil
 
 from benchmarks import shapes
-from benchmarks.serving import neighbours
+from benchmarks.serving import neighbours, rollouts
 from benchmarks.serving.common import comments, judge
 from juece import Noul
 from tests.servers import TINY, Server, free_port
@@ -68,15 +68,20 @@ def faults():
 
 
 @click.command()
-@click.argument("part", type=click.Choice(["faults", "neighbours"]), required=False)
+@click.argument("part", type=click.Choice(["faults", "rollouts", "neighbours"]), required=False)
 @click.option("--model", help="For the neighbours; it needs a span head.  [default: the 0.8B shape]")
 @click.option("--seconds", default=3.0, help="Beside each neighbour.")
 @click.option("--only", default="", help="Only the neighbours with this in their name.")
 def main(part, model, seconds, only):
-    """Run both parts, or one."""
+    """Run all parts, or one."""
     judge(
-        *(faults() if part != "neighbours" else ()),
-        *(neighbours.measure(model or shapes.build("0.8b"), seconds, only) if part != "faults" else ()),
+        *(faults() if part in (None, "faults") else ()),
+        *(rollouts.measure() if part in (None, "rollouts") else ()),
+        *(
+            neighbours.measure(model or shapes.build("0.8b"), seconds, only)
+            if part in (None, "neighbours")
+            else ()
+        ),
     )
 
 

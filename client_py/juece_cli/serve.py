@@ -145,7 +145,7 @@ def serve(
     usual = Source(DEFAULT_MODEL if model is None else model, *chosen)
     read_config = partial(configure, usual, _by_name(models), config, model is not None, _watched(watch))
     served = read_config()
-    security = Security(tls_cert, tls_key, tls_client_ca, api_key, api_key_file, served.teams)
+    security = Security(tls_cert, tls_key, tls_client_ca, api_key, api_key_file, served)
     security.check(host, insecure)
     ports = server.Ports(
         host, port, http_port, health_port, Sites(allow_host, "--allow-host"), connection_seconds

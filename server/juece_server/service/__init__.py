@@ -1,1 +1,1 @@
-"""What stands behind every transport and the Pipeline: admission, the loaded model and its reloading."""
+"""What stands behind every transport and the Pipeline: admission, teams, and the models by name."""

@@ -28,6 +28,7 @@ class Config:
     default: str = UNNAMED
     aliases: tuple[str, ...] = (ALIAS,)  # of the default
     teams: Mapping[str, Team] = field(default_factory=dict)  # by the scope of each key
+    needs_key: bool = False  # it has teams, even if their key files are empty
     watched: Watched = field(default_factory=dict)
 
 
@@ -111,8 +112,8 @@ def configure(
     if twice := watch.keys() & written.watch.keys():
         raise LoadError(f"the question {min(twice)} is listed both by `watch` and in {file}")
     watched = {name: frozenset(keys) for name, keys in {**watch, **written.watch}.items()}
-    default = written.default or next(iter(models))
-    return Config(models, default, aliases, _teams(written, models, folder), watched)
+    default, teams = written.default or next(iter(models)), _teams(written, models, folder)
+    return Config(models, default, aliases, teams, "teams" in written.model_fields_set, watched)
 
 
 def _read(file: Path) -> _File:
@@ -123,7 +124,7 @@ def _read(file: Path) -> _File:
         mark = getattr(error, "problem_mark", None)
         where = f"at line {mark.line + 1}, column {mark.column + 1}" if mark else "in UTF-8"
         raise LoadError(f"{file} is not valid YAML {where}") from None
-    except (OSError, InvalidArgumentError, RecursionError) as error:
+    except (OSError, InvalidArgumentError, ValueError, RecursionError) as error:
         raise LoadError(f"cannot read {file}: {error}") from None
     if not isinstance(document, dict) or not document:  # which is also how it looks while it is being written
         raise LoadError(f"{file} has no settings; it takes {', '.join(_File.model_fields)}")

@@ -97,10 +97,8 @@ class Service:
         self.check_serving()
         # Its items may name any model, and the one with the largest steps must be kept busy too.
         widest = max(self.models.open_to(_ANYONE), key=lambda model: model.capacity.step_tokens)
-        gate, run = (
-            Share(self._admission(caller, "", widest)),
-            partial(self._run, caller=caller, streamed=True),
-        )
+        gate = Share(self._admission(caller, "", widest))
+        run = partial(self._run, caller=caller, streamed=True)
         stream = Stream(self._paced(inputs, caller), gate, self._line, run)
         self._streams.add(stream)
         try:

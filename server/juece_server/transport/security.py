@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import ssl
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from juece._client.connection import is_loopback
 from juece.errors import UnauthenticatedError
 from juece_server import metrics
 from juece_server.model.errors import LoadError
+from juece_server.service.config import Config
 from juece_server.service.teams import Caller, Team, read_keys, scope_of, scopes_of
 
 log = logging.getLogger(__name__)
@@ -31,14 +32,14 @@ class Security:
         client_ca: Path | None,  # with it, clients need a certificate
         keys: Iterable[str],
         key_file: Path | None,
-        teams: Mapping[str, Team],  # by the scope of each key
+        config: Config,
     ) -> None:
         if bool(cert) != bool(key) or (client_ca and not cert):
             raise LoadError("TLS needs both `tls_cert` and `tls_key`")
         self.cert, self._key, self.client_ca = cert, key, client_ca
         self._given, self._key_file = scopes_of(keys), key_file
         self.needs_key = bool(self._given or key_file)  # even once the file has been emptied
-        self.admit(teams)
+        self.admit(config)
         self.tls: Tls | None = None
         self._read_keys()
         if key_file and not self._listed:
@@ -61,9 +62,9 @@ class Security:
             if wanted:
                 metrics.CREDENTIAL_RELOADS.labels(_attempt(what, read)).inc()
 
-    def admit(self, teams: Mapping[str, Team]) -> None:
-        self._teams = teams
-        self.needs_key |= bool(teams)
+    def admit(self, config: Config) -> None:
+        self._teams = config.teams
+        self.needs_key |= config.needs_key
 
     def grpc_credentials(self) -> grpc.ServerCredentials | None:
         if not self.tls:

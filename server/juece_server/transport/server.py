@@ -18,7 +18,7 @@ from grpc_reflection.v1alpha import reflection
 from juece.requests import MAX_MESSAGE_BYTES
 from juece.wire import SERVICE
 from juece_server import metrics
-from juece_server.model.errors import LoadError
+from juece_server.model.errors import LoadError, loading
 from juece_server.service.config import Config
 from juece_server.service.service import Service
 from juece_server.service.teams import Team
@@ -159,14 +159,15 @@ async def _reload_on(
         asked.clear()
         security.reload()
         try:
-            config = read_config()
+            with loading("the config file"):
+                config = read_config()
         except LoadError as error:
             metrics.RELOADS.labels("failed").inc()
             log.error(
                 "the config file could not be read; keeping its old settings", extra={"cause": str(error)}
             )
         else:
-            security.admit(config.teams)
+            security.admit(config)
             service.reload(config)
 
 

@@ -1,1 +1,1 @@
-"""The workers of a model: their pool, supervision and processes, and the machine's resources."""
+"""The workers: their pool, supervision and processes, and the machine's resources."""

@@ -22,6 +22,12 @@ LOAD_SECONDS = 1800  # a load that hangs would block every later one
 log = logging.getLogger(__name__)
 
 
+class _LostWhileLoading(LoadError):
+    def __init__(self, message: str, worker: Worker) -> None:
+        super().__init__(message)
+        self.worker = worker
+
+
 class _Held(NamedTuple):
     model: Opened
     description: Description
@@ -49,7 +55,17 @@ class Supervisor:
         self._task: asyncio.Task[None] | None = None
 
     async def load(self, model: Opened) -> Description:
-        """If no worker is up, this starts one."""
+        """If no worker is up, this starts one. If one dies meanwhile, its successor has a try."""
+        try:
+            return await self._add(model)
+        except _LostWhileLoading as lost:
+            if not self._task:
+                raise
+            while self._worker is lost.worker:
+                await asyncio.sleep(0.05)
+        return await self._add(model)
+
+    async def _add(self, model: Opened) -> Description:
         async with self._loading:
             if starting := not self.ready:
                 await self._restart()
@@ -163,7 +179,7 @@ class Supervisor:
             await self._worker.stop()  # nothing else ends a load
             outcome = f"a worker did not load {name} in {seconds:.0f} s"
         except WorkerLostError as lost:
-            outcome = f"a worker {lost} while loading {name}"
+            raise _LostWhileLoading(f"a worker {lost} while loading {name}", self._worker) from None
         if isinstance(outcome, str):
             raise LoadError(outcome)
         return outcome

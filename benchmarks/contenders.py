@@ -118,6 +118,8 @@ class Library(Peer):
 
 
 class LlamaServer(Peer):
+    exact = True  # it must find as many tokens as Juece
+
     def __init__(
         self,
         stack: ExitStack,
@@ -166,7 +168,7 @@ class LlamaServer(Peer):
     def ask(self, message, prompts):
         with self._open(f"{self._url}/v1/systemone", message.encode(), timeout=1800) as response:
             reply = json.load(response)
-        if reply["usage"]["input_tokens"] != sum(map(len, prompts)):
+        if self.exact and reply["usage"]["input_tokens"] != sum(map(len, prompts)):
             raise click.ClickException("llama-server tokenised a prompt differently")
         answers = (reply["answers"][str(n)]["probabilities"] for n in range(len(prompts)))
         return [[math.log(answer[letter] + 1e-30) for letter in ascii_uppercase] for answer in answers]

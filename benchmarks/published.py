@@ -1,7 +1,8 @@
-"""Time laya or decider through gRPC, beside its authors' library, with random weights of the real shape.
+"""Time another author's model through gRPC, beside its library and llama-server, with random weights.
 
-    python -m benchmarks.published laya|laya-multilingual|decider-2b|decider-4b|FOLDER [--turns N] [--prepare]
+    python -m benchmarks.published MODEL [--turns N] [--only WORKLOAD] [--prepare]
 
+MODEL is laya, laya-multilingual, decider-SIZE, kev-SIZE, pointer-4b or a folder. SIZE is 0.8b, 2b or 4b.
 In each turn everybody gets the same new requests. The library runs in this process, on its defaults.
 """
 
@@ -10,78 +11,64 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import click
 import torch
-import transformers
-from safetensors.torch import save_file
 
-from benchmarks import shapes, workloads
-from benchmarks.contenders import Juece, Turn
+from benchmarks import workloads
+from benchmarks.contenders import Juece, LlamaServer, Turn
+from benchmarks.peers import install
+from benchmarks.peers.pointers import Pointers
+from benchmarks.published_shapes import build
 from benchmarks.report import table
+from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.families import Decider, Joint, Laya, family_of
+from juece_server.model.opening import open_checkpoint
 from juece_server.workers.resources import core_count
 
-WORKLOADS = "single", "triage", "bulk"
-# The requests are Chinese, so both shapes get a multilingual tokenizer.
-TOKENIZER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_SIZES = "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads"
-LAYAS = {"laya": ((28, 1024, 2624, 16), 512, 192), "laya-multilingual": ((22, 768, 1152, 12), 1024, 256)}
+WORKLOADS = {"single": 3, "triage": 1, "bulk": 1}  # how many of each make a turn
+SETTLE = 0.1  # seconds for the last contender's threads to stop spinning
+
+Run = Callable[[list[workloads.Request]], Turn]
 
 
-def build(name: str) -> Path:
-    folder = Path(name) if Path(name).is_dir() else shapes.CACHE / "models" / name
-    if not folder.exists():
-        with shapes.publish(folder) as draft:
-            (_laya if name in LAYAS else _decider)(name, draft)
-    return folder
+class SystemOne(LlamaServer):
+    """For a model that llama-server knows. It gets the requests as they are, and all at once."""
+
+    def run(self, requests: list[workloads.Request]) -> Turn:
+        def post(request: workloads.Request) -> object:
+            with self._open(f"{self._url}/v1/systemone", json.dumps(request).encode(), timeout=1800) as reply:
+                return json.load(reply)
+
+        with ThreadPoolExecutor(len(requests)) as pool:
+            start = time.perf_counter()
+            results = list(pool.map(post, requests))
+            return Turn(time.perf_counter() - start, results)
 
 
-def _laya(name: str, folder: Path) -> None:
-    from laya.common import DecisionModel
+class Finished(LlamaServer):
+    """It does not know decider, so it gets finished prompts. Where their pieces meet, tokens may merge."""
 
-    sizes, row, question = LAYAS[name]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
-    tokenizer.save_pretrained(folder / "tokenizer")
-    config = transformers.ModernBertConfig(vocab_size=len(tokenizer), **dict(zip(_SIZES, sizes, strict=True)))
-    config.save_pretrained(folder / "encoder")
-    with torch.device("meta"):
-        tensors = DecisionModel(transformers.AutoModel.from_config(config)).state_dict()
-    torch.manual_seed(0)
-    for key, tensor in tensors.items():
-        scales = tensor.ndim == 1 and key.endswith("weight")
-        tensors[key] = torch.randn(tensor.shape).mul_(tensor.shape[-1] ** -0.5).add_(scales).half()
-    save_file(tensors, folder / "model.safetensors")
-    settings = {"encoder": name, "head_layers": 2, "act_costs": {"escalate": 0.5}}
-    (folder / "rl_agent_config.json").write_text(
-        json.dumps(settings | {"max_len": row, "head_max_len": question})
-    )
+    exact = False
 
 
-def _decider(name: str, folder: Path) -> None:
-    for path in shapes.build(name.removeprefix("decider-")).iterdir():
-        (folder / path.name).hardlink_to(path)
-    (folder / "decision_config.json").unlink()
-    (folder / "decision_config.json").write_text("{}")  # the span head among these weights is not used
-    (folder / "decider_config.json").write_text(
-        json.dumps({"isolated_levels": True, "neutralize_none": False})
-    )
-
-
-def library(folder: Path) -> Callable[[list[workloads.Request]], Turn]:
+def library(checkpoint: Checkpoint, family: object) -> Run:
     torch.set_num_threads(core_count())
-    if (folder / "rl_agent_config.json").exists():
+    if isinstance(family, Laya):
         from laya import Agent
 
-        answer = Agent(str(folder), device="cpu").predict_batch
-    else:
-        from decider.infer import Decider
+        answer = Agent(str(checkpoint.folder), device="cpu").predict_batch
+    elif isinstance(family, Decider):
+        from decider import infer
 
-        model = Decider(str(folder), device="cpu", use_graphs=False)
+        model = infer.Decider(str(checkpoint.folder), device="cpu", use_graphs=False)
 
         def answer(states, questions):
             return [model.system_one(state, questions) for state in states]
+    else:
+        return Pointers(checkpoint)
 
     def run(requests: list[workloads.Request]) -> Turn:
         start = time.perf_counter()
@@ -91,48 +78,66 @@ def library(folder: Path) -> Callable[[list[workloads.Request]], Turn]:
     return run
 
 
-def difference(ours: Turn, theirs: Turn) -> float:
-    """The largest in any probability."""
-    return max(
-        abs(one.answers[name].probabilities[key] - share)
-        for one, other in zip(ours.results, theirs.results, strict=True)
-        for name, answer in other["answers"].items()
-        for key, share in (answer.get("probabilities") or {"true": answer["noul"]}).items()
-    )
+def probabilities(turn: Turn) -> dict[tuple[int, str, str], float]:
+    """By request, question and option, from Juece's results or from System One's JSON."""
+    found = {}
+    for number, result in enumerate(turn.results):
+        for name, answer in (result["answers"] if isinstance(result, dict) else result.answers).items():
+            if isinstance(answer, dict):
+                shares = answer.get("probabilities") or {"false": 1 - answer["noul"], "true": answer["noul"]}
+            else:
+                shares = answer.probabilities
+            found |= {(number, name, key): share for key, share in shares.items()}
+    return found
 
 
 @click.command(help=__doc__)
 @click.argument("model")
 @click.option("--turns", default=3, show_default=True)
-@click.option("--prepare", is_flag=True, help="Only write the checkpoint.")
-def main(model: str, turns: int, prepare: bool) -> None:
+@click.option("--only", multiple=True, default=list(WORKLOADS), type=click.Choice(list(WORKLOADS)))
+@click.option("--prepare", is_flag=True, help="Only write and convert the checkpoint.")
+def main(model: str, turns: int, only: tuple[str, ...], prepare: bool) -> None:
     folder, loads = build(model), workloads.generate(0)
+    checkpoint = open_checkpoint(folder)
+    family = family_of(checkpoint)
+    files = {
+        kind: install.gguf_file(checkpoint, kind)
+        for kind in ("BF16", "Q8_0")
+        if not isinstance(family, Joint)
+    }
     if prepare:
         return
-    times, differences = defaultdict(list), defaultdict(list)
+    times, gaps = defaultdict(list), defaultdict(list)
     with ExitStack() as stack:
-        servers = [Juece(stack, folder, precision) for precision in ("auto", "int8")]
-        field = {"Library": library(folder)} | {f"Juece, {one.precision}": one.run for one in servers}
+        field = {"Library": library(checkpoint, family)}
+        for kind, file in files.items():
+            peer = Finished if isinstance(family, Decider) else SystemOne
+            field[f"llama-server, {kind}"] = peer(
+                stack, family, kind, install.llama_server(), file, core_count()
+            ).run
+        peers = list(field)
+        for server in [Juece(stack, folder, precision) for precision in ("auto", "int8")]:
+            field[f"Juece, {server.precision}"] = server.run
         for run in field.values():
             run(loads["single"].requests[-1:])
-        for load in WORKLOADS:
-            for requests in loads[load].turns(turns):
-                found = {name: run(requests) for name, run in field.items()}
-                for name, turn in found.items():
+        for load in only:
+            for requests in loads[load].turns(WORKLOADS[load] * turns):
+                found = {}
+                for name, run in field.items():
+                    time.sleep(SETTLE)
+                    turn = run(requests)
                     click.echo(f"{load}, {name}: {1000 * turn.seconds:.0f} ms", err=True)
                     times[name, load].append(turn.seconds)
-                    differences[name].append(name != "Library" and difference(turn, found["Library"]))
+                    found[name] = probabilities(turn)
+                    gaps[name] += [abs(found[name][key] - share) for key, share in found["Library"].items()]
 
     def cell(name: str, load: str) -> str:
-        ratios = (
-            theirs / ours for theirs, ours in zip(times["Library", load], times[name, load], strict=True)
-        )
-        return f"{1000 * statistics.median(times[name, load]):.0f} ({statistics.median(ratios):.2f})"
+        fastest = min(statistics.median(times[peer, load]) for peer in peers)
+        seconds = statistics.median(times[name, load])
+        return f"{1000 * seconds:,.0f}" + ("" if name in peers else f" ({fastest / seconds:.1f})")
 
-    rows = [
-        [name, *(cell(name, load) for load in WORKLOADS), f"{max(differences[name]):.4f}"] for name in field
-    ]
-    click.echo(table([["ms a turn (times as fast)", *WORKLOADS, "Largest difference"], *rows]))
+    rows = [[name, *(cell(name, load) for load in only), f"{max(gaps[name]):.4f}"] for name in field]
+    click.echo(table([["ms (times the fastest peer's speed)", *only, "Largest difference"], *rows]))
 
 
 if __name__ == "__main__":

@@ -48,14 +48,15 @@ SHAPES = {
 }
 
 
-def build(shape: str, folder: Path | None = None) -> Path:
+def build(shape: str, folder: Path | None = None, layers: int | None = None) -> Path:
     """Return the checkpoint's folder, by default under `.cache/models`. One that exists is kept."""
     folder = folder or CACHE / "models" / shape
     if (folder / "model.safetensors").exists():
         return folder
-    tokenizer = _tokenizer()
+    words = tokenizer()
     sizes = _COMMON | dict(zip(_SIZES, SHAPES[shape], strict=True))
-    end = {"eos_token_id": tokenizer.token_to_id("<|endoftext|>")}
+    sizes["num_hidden_layers"] = layers or sizes["num_hidden_layers"]
+    end = {"eos_token_id": words.token_to_id("<|endoftext|>")}
     config = json.loads((TINY / "config.json").read_text()) | sizes | end
     config["layer_types"] = config["layer_types"][:4] * (sizes["num_hidden_layers"] // 4)
     config["rope_parameters"]["mrope_section"] = [11, 11, 10]
@@ -64,7 +65,7 @@ def build(shape: str, folder: Path | None = None) -> Path:
 
     torch.manual_seed(0)
     with publish(folder) as draft:
-        tokenizer.save(str(draft / "tokenizer.json"))
+        words.save(str(draft / "tokenizer.json"))
         for name in ("chat_template.jinja", "tokenizer_config.json"):
             shutil.copy(TINY / name, draft)
         for name, value in (("config", config), ("decision_config", decision), ("generation_config", end)):
@@ -99,7 +100,7 @@ def publish(folder: Path) -> Iterator[Path]:
         draft.rename(folder)
 
 
-def _tokenizer() -> Tokenizer:
+def tokenizer() -> Tokenizer:
     """The vocabulary and merges that llama.cpp tests Qwen3.5 with. The rest is the tiny checkpoint's."""
     fields = gguf.GGUFReader(llama_cpp_source() / "models" / "ggml-vocab-qwen35.gguf").fields
     tokens, kinds, merges = (

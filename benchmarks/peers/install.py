@@ -35,8 +35,15 @@ def gguf_file(checkpoint: Checkpoint, file_type: str) -> Path:
 
     def convert(folder: Path) -> None:
         script = Path(__file__).with_name("convert_gguf.py")
-        _run(sys.executable, script, llama_cpp_source(), checkpoint.folder, file_type, folder / "model.gguf")
-        for path in checkpoint.folder.iterdir():
+        _run(
+            sys.executable,
+            script,
+            llama_cpp_source(),
+            checkpoint.adapter or checkpoint.folder,
+            file_type,
+            folder / "model.gguf",
+        )
+        for path in checkpoint.tokenizer_folder.iterdir():
             if path.suffix in (".json", ".jinja") and not path.name.endswith(".index.json"):
                 shutil.copy(path, folder)
         if checkpoint.head:

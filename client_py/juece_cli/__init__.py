@@ -29,6 +29,7 @@ COMMANDS = {
     "review": Entry("juece_cli.review:review", "Write a sheet of rows for people to label."),
     "eval": Entry("juece_cli.evaluate:evaluate", "Score a model on labelled rows."),
     "thresholds": Entry("juece_cli.thresholds:thresholds", "Certify which answers need no review."),
+    "fit": Entry("juece_cli.fit:fit", "Fit a model to labelled rows, in seconds.", ("train",)),
     "train": Entry("juece_cli.train:train", "Train a model on labelled rows.", ("train",)),
     "calibrate": Entry("juece_cli.train:calibrate", "Fit a model's temperature.", ("train",)),
     "export": Entry("juece_cli.train:export", "Merge a trained model, or write it as GGUF.", ("train",)),

@@ -41,7 +41,7 @@ def calibrate_model(
     say: Callable[[str], object],
 ) -> None:
     checkpoint = open_checkpoint(model)
-    own = checkpoint.adapter or checkpoint.folder
+    own = checkpoint.own
     if output:
         require_new(output)
     elif not Path(model).expanduser().exists() or base_of(replace(checkpoint, folder=own))[1]:

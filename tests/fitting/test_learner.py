@@ -82,3 +82,11 @@ def test_next_to_nothing_gives_probabilities(texts):
     assert np.allclose(fitted.held_out.sum(1), 1)
     assert fitted.head.probabilities(texts).argmax(1).tolist() == [0] * len(texts)
     assert fitted.head.probabilities([]).shape == (0, 2)
+
+
+def test_rows_with_one_parent_do_not_vouch_for_each_other():
+    rng = np.random.default_rng(0)
+    stems, labels = [noise(rng) for _ in range(150)], np.eye(2)[rng.integers(2, size=150)]
+    texts, twice = [f"{stem} {noise(rng, 1)}" for stem in stems * 2], np.tile(labels, (2, 1))
+    assert accuracy(learn(texts, twice, ["", ""]).held_out, twice) > 0.8
+    assert accuracy(learn(texts, twice, ["", ""], parents=stems * 2).held_out, twice) < 0.6

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from juece.api import Api
-from juece.errors import FailedPreconditionError, InvalidArgumentError
+from juece.errors import FailedPreconditionError
 from juece.evaluation.gold import Span
 from juece.evaluation.perturb import can_shuffle, shuffle
-from juece.evaluation.records import Record
+from juece.evaluation.records import Record, require_checked
 from juece.evaluation.runs import Decision, Extraction, Run
 from juece.questions import Item, Question
 from juece.requests import Ask
@@ -34,12 +34,7 @@ def predict(
 
     `advance` is called once for each record's questions and once for its types.
     """
-    if unchecked := next((name for record in records for name in record.unchecked), None):
-        raise InvalidArgumentError(
-            f"the labels of question {quote(unchecked)} are in the column that juece label wrote, where an "
-            "answer that nobody checked would count as right. Check a random sample of the rows, write their "
-            "labels in a new column that is blank for the rest, and name it as `gold=QUESTION=COLUMN`"
-        )
+    require_checked(records)
     for name in dict.fromkeys(name for record in records for name in record.picked):
         log.warning(
             "rows with a label for question %s were picked by the model's confidence, so a score on them "

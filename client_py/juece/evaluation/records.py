@@ -122,6 +122,15 @@ def only_labelled(
         left_out(counts[False])
 
 
+def require_checked(records: Iterable[Record]) -> None:
+    if unchecked := next((name for record in records for name in record.unchecked), None):
+        raise InvalidArgumentError(
+            f"the labels of question {quote(unchecked)} are in the column that juece label wrote, where an "
+            "answer that nobody checked would count as right. Check a random sample of the rows, write their "
+            "labels in a new column that is blank for the rest, and name it as `gold=QUESTION=COLUMN`"
+        )
+
+
 def stratified_sample(records: Sequence[Record], size: int, seed: int = 0) -> list[Record]:
     """Each source and label keeps its share. Every record has the same chance, so no metric needs weights."""
     if size >= len(records):

@@ -31,10 +31,10 @@ def ngrams(text: str) -> tuple[Hashes, NDArray[np.intp]]:
     return np.unique(np.concatenate(found), return_counts=True)
 
 
-def vocabulary(texts: Sequence[str]) -> tuple[Hashes, Floats]:
+def vocabulary(texts: Sequence[str], most: int = MAX_NGRAMS) -> tuple[Hashes, Floats]:
     """Sorted n-grams and their inverse document frequencies, with one more for those that are not listed."""
     hashes, counts = np.unique(np.concatenate([ngrams(text)[0] for text in texts]), return_counts=True)
-    kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_NGRAMS])
+    kept = np.sort(np.argsort(-counts, kind="stable")[:most])
     return hashes[kept], (1 + np.log((1 + len(texts)) / (1 + np.append(counts[kept], 1)))).astype(np.float32)
 
 

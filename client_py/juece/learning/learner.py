@@ -1,36 +1,38 @@
-"""Fit a head: several ridge regressions, blended by how well each predicts the rows that it has not seen.
+"""Fit a head: a few linear models, blended by how well each predicts the rows that it has not seen.
 
-A ridge regression gives every row's leave-one-out prediction exactly, for the price of one fit. So one small
-convex problem on those predictions both chooses the regularisation and calibrates the probabilities.
+They range from the options' names alone to a logistic regression that follows the rows closely. So one small
+convex problem on their cross-validated scores both settles the regularisation and calibrates the result.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import cholesky
-from scipy.linalg.lapack import spotri
 from scipy.optimize import minimize
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
 from scipy.special import log_expit, log_softmax
 
-from juece.learning.head import Floats, Head, chances, matrix, vocabulary
+from juece.learning.head import MAX_NGRAMS, Floats, Head, chances, matrix, vocabulary
+from juece.learning.regressions import regressions
 
-BLOCK = 5000  # rows solved at once; more are split and averaged, so that the time grows in step with them
-FOLDS = 5  # for the blend
-# Each regression's weight on the n-grams and on the vectors, and its penalty.
-_ON_NGRAMS = ((1, 0, 0.3), (1, 0, 3.0))
-_ON_BOTH = ((1, 0, 0.3), (0, 1, 3.0), (1, 0.5, 0.5))
-_PRIOR = 3.0  # the total weight that a blend has without evidence
-_SPREAD, _OWN_SPREAD = 5.0, 0.1  # how far a weight, and an option's own bias and scale, are expected to stray
+Numbers: TypeAlias = NDArray[np.intp]
+
+BLOCK = 6000  # rows solved at once. Of more, such blocks are averaged, so time grows in step with them
+FOLDS = 3, 20  # the fewest and the most
+MAX_WEIGHTS = 1 << 25  # for n-grams, over all the options
+_EFFORT = 7e9  # multiplications in a step of the regressions, which settle how many folds there are
+_USUAL = 1, 0.5, 1, 1, 3  # each member's weight in the blend, until the rows show otherwise
+_SPREAD, _BIAS_SPREAD = 5.0, 0.02  # how far a weight, and the bias of an exclusive option, may well stray
+_BLEND_FOLDS, _PLENTY = 5, 2000  # on fewer rows, the blend itself could flatter the held-out probabilities
 
 
 class Fitted(NamedTuple):
     head: Head
-    held_out: Floats  # [rows, options]: the probabilities that each row gets without it and its duplicates
-    groups: NDArray[np.intp]  # the same number for rows that are duplicates
+    held_out: Floats  # [rows, options]: the probabilities that each row gets without its group
+    groups: Numbers  # the same number for rows that are duplicates, or have the same parent
 
 
 class _Member(NamedTuple):
@@ -50,6 +52,7 @@ def learn(
     exclusive: bool = True,
     vectors: Floats | None = None,
     name_vectors: Floats | None = None,
+    parents: Sequence[str] | None = None,
 ) -> Fitted:
     """`targets` are probabilities, [texts, options]. `names` has a text for each option, to start from.
 
@@ -58,77 +61,91 @@ def learn(
     wanted, count = np.asarray(targets, np.float32), len(names)
     if not len(texts) or wanted.shape != (len(texts), count):
         raise ValueError("there must be texts, and a target for each text and name")
-    distinct, first, place = _numbered(texts)
-    means = np.zeros((len(distinct), count), np.float32)  # a text counts once, however often it is given
+    place, groups = _numbered(texts), _groups(texts, parents)
+    first = np.unique(place, return_index=True)[1]
+    means = np.zeros((len(first), count), np.float32)  # a text counts once, however often it is given
     np.add.at(means, place, wanted / np.bincount(place)[place, None])
-    groups = _numbered([_letters(text) for text in distinct])[2]
 
-    known, rarity = vocabulary([*names, *distinct])
-    sparse = matrix([*names, *distinct], known, rarity)
-    dense, centre, spread = np.empty((len(distinct) + count, 0), np.float32), np.empty(0), 1.0
+    everything = [*names, *dict.fromkeys(texts)]
+    known, rarity = vocabulary(everything, min(MAX_NGRAMS, MAX_WEIGHTS // count))
+    sparse, dense = matrix(everything, known, rarity), np.empty((len(everything), 0), np.float32)
     if vectors is not None:
         dense = np.concatenate([np.asarray(name_vectors), vectors[first]], dtype=np.float32)
-        centre = dense.mean(0)
-        spread = math.sqrt(dense.var(0).sum()) or 1.0  # some models keep all their vectors close together
-        dense = (dense - centre) / spread
-    members = list(_members(sparse, dense, means, groups))
+    # Some models keep all their vectors close together.
+    centre, spread = dense.mean(0), math.sqrt(dense.var(0).sum()) or 1.0
+    dense = (dense - centre) / spread
+    members = _members(sparse, dense, means, groups[first], exclusive)
+    scores, on_ngrams, on_vectors, biases = map(np.stack, zip(*members, strict=True))
 
-    scores = np.stack([member.held_out for member in members])
-    blend, held_out = _Blend(scores, means, exclusive), np.empty_like(means)
-    for fold in range(FOLDS):
-        out = groups % FOLDS == fold
-        held_out[out] = _Blend(scores[:, ~out], means[~out], exclusive).logits(scores[:, out])
-    _, on_ngrams, on_vectors, bias = (blend.mixed(np.stack(part)) for part in zip(*members, strict=True))
-    vector_weights = dense.T @ on_vectors / spread
-    bias = bias + blend.bias - centre @ vector_weights
-    head = Head(known, rarity, sparse.T @ on_ngrams, vector_weights, bias, np.array(exclusive))
-    return Fitted(head, chances(held_out, exclusive)[place], groups[place])
-
-
-def _numbered(texts: Sequence[str]) -> tuple[list[str], NDArray[np.intp], NDArray[np.intp]]:
-    """The distinct texts, where each first stands, and each text's place among them."""
-    numbers: dict[str, int] = {}
-    place = np.array([numbers.setdefault(text, len(numbers)) for text in texts])
-    return list(numbers), np.unique(place, return_index=True)[1], place
+    weights, bias = _blend(scores, means, exclusive)
+    held_out = np.tensordot(weights, scores, 1) + bias
+    for fold in range(_BLEND_FOLDS if len(first) < _PLENTY else 0):
+        out = groups[first] % _BLEND_FOLDS == fold
+        own_weights, own_bias = _blend(scores[:, ~out], means[~out], exclusive)
+        held_out[out] = np.tensordot(own_weights, scores[:, out], 1) + own_bias
+    ngram_weights = sparse.T @ np.tensordot(weights, on_ngrams, 1)
+    vector_weights = dense.T @ np.tensordot(weights, on_vectors, 1) / spread
+    bias = bias + weights @ biases - centre @ vector_weights
+    head = Head(known, rarity, ngram_weights, vector_weights, bias, np.array(exclusive))
+    return Fitted(head, chances(held_out, exclusive)[place], groups)
 
 
-def _letters(text: str) -> str:
-    """What duplicates share, whatever their case, spacing, punctuation and numbers."""
-    return "".join(filter(str.isalpha, text.casefold())) or text
+def _numbered(names: Iterable[Hashable]) -> Numbers:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
+def _groups(texts: Sequence[str], parents: Sequence[str] | None) -> Numbers:
+    """Duplicates have the same letters, whatever their case, spacing, punctuation and numbers."""
+    groups = _numbered("".join(filter(str.isalpha, text.casefold())) or text for text in texts)
+    if parents is not None:
+        ties = coo_array(
+            (np.ones(len(texts)), (groups, len(texts) + _numbered(parents))), (2 * len(texts),) * 2
+        )
+        groups = _numbered(connected_components(ties, directed=False)[1][groups])
+    return np.random.default_rng(0).permutation(groups.max() + 1)[groups]  # a file may have a pattern
 
 
 def _members(
-    sparse: csr_array, dense: Floats, targets: Floats, groups: NDArray[np.intp]
+    sparse: csr_array, dense: Floats, targets: Floats, groups: Numbers, exclusive: bool
 ) -> Iterator[_Member]:
     """The features have a row for each option's name, and then one for each target."""
     rows, count = targets.shape
-    recipes = _ON_BOTH if dense.size else _ON_NGRAMS
     wanted = np.concatenate([np.eye(count, dtype=np.float32), targets])
-    duals = np.zeros((len(recipes), count + rows, count), np.float32)
-    held_out = np.zeros((len(recipes), rows, count), np.float32)
-    blocks = math.ceil(rows / BLOCK)
+    blocks, shuffled = math.ceil(rows / BLOCK), np.argsort(groups, kind="stable")
+    many = int(np.clip(_EFFORT / blocks / (min(rows, BLOCK) + count) ** 2 / count, *FOLDS))
+    folds = np.append(np.zeros(count, int), 1 + groups % many)
+    kept = (folds[:, None] != np.arange(many + 1)) | (folds[:, None] == 0)  # without fold 0 is with all
+
+    def member(by_fold: Iterable[Floats], biased: bool) -> _Member:
+        """From the rows' weights without each fold."""
+        whole, *parts = by_fold
+        held_out = np.zeros_like(wanted)
+        for fold, weights in enumerate(parts, 1):
+            out = folds == fold
+            held_out[out] = sparse[out] @ (sparse.T @ weights) + dense[out] @ (dense.T @ weights)
+            held_out[out] += biased * weights.sum(0)
+        return _Member(held_out[count:], whole, whole, biased * whole.sum(0))
+
+    weights = np.zeros((2, count + rows, many + 1, count), np.float32)
     for block in range(blocks):
-        inside = groups % blocks == block
-        taken = np.flatnonzero(np.append(np.ones(count), inside))
-        some, their_vectors = sparse[taken], dense[taken]
-        by_ngrams, by_vectors = _gram(some), their_vectors @ their_vectors.T
-        for n, (ngram_part, vector_part, penalty) in enumerate(recipes):
-            gram = ngram_part * by_ngrams + vector_part * by_vectors + 1  # the 1 is for the bias
-            dual, errors = _ridge(gram, penalty, wanted[taken], groups[inside])
-            duals[n, taken] += dual / blocks
-            held_out[n, inside] += (targets[inside] - errors) / blocks
-            if blocks > 1:
-                others = count + np.flatnonzero(~inside)
-                found = ngram_part * (sparse[others] @ (some.T @ dual)) + dual.sum(0)
-                found += vector_part * (dense[others] @ (their_vectors.T @ dual))
-                held_out[n, ~inside] += found / blocks
-    for (ngram_part, vector_part, _), dual, scores in zip(recipes, duals, held_out, strict=True):
-        yield _Member(scores, ngram_part * dual, vector_part * dual, dual.sum(0))
+        inside = np.append(np.arange(count), count + np.roll(shuffled, block * rows // blocks)[:BLOCK])
+        gram = _gram(sparse[inside]) + dense[inside] @ dense[inside].T + 1  # the 1 is for the bias
+        for n, some in enumerate(regressions(gram, wanted[inside], kept[inside], exclusive)):
+            weights[n, inside] += some / blocks
+    for by_fold in weights:
+        yield member(by_fold.swapaxes(0, 1), biased=True)
+
+    def centres(some: Floats) -> Floats:
+        """Of each option's rows, at unit length."""
+        squares = np.square(sparse.T @ some).sum(0) + np.square(dense.T @ some).sum(0)
+        return some / np.sqrt(squares + 1e-12)  # type: ignore[no-any-return]
+
+    yield member(map(centres, kept.T[..., None] * wanted), biased=False)
     # How near a text is to each name, which is all that is known of an option without rows.
     names, nothing = np.eye(count + rows, count, dtype=np.float32), np.zeros(count, np.float32)
     yield _Member((sparse[count:] @ sparse[:count].T).toarray(), names, 0 * names, nothing)
-    if dense.size:
-        yield _Member(dense[count:] @ dense[:count].T, 0 * names, names, nothing)
+    yield _Member(dense[count:] @ dense[:count].T, 0 * names, names, nothing)
 
 
 def _gram(rows: csr_array) -> Floats:
@@ -139,49 +156,24 @@ def _gram(rows: csr_array) -> Floats:
     return gram
 
 
-def _ridge(gram: Floats, penalty: float, wanted: Floats, groups: NDArray[np.intp]) -> tuple[Floats, Floats]:
-    """The dual weights, and for the last rows, which have groups, the error with that group left out."""
-    gram[np.diag_indices_from(gram)] += penalty
-    inverse = spotri(cholesky(gram.T, overwrite_a=True), overwrite_c=True)[0]
-    inverse += np.triu(inverse, 1).T
-    dual = inverse @ wanted
-    errors, start = dual / inverse.diagonal()[:, None], len(gram) - len(groups)
-    for group in np.flatnonzero(np.bincount(groups) > 1):
-        same = start + np.flatnonzero(groups == group)
-        errors[same] = np.linalg.solve(inverse[np.ix_(same, same)], dual[same])
-    return dual, errors[start:]
+def _blend(scores: Floats, targets: Floats, exclusive: bool) -> list[Floats]:
+    """Logistic regression on the members' scores: a weight for each member, and a bias for each option."""
+    members, rows, count = scores.shape
+    usual = np.append(_USUAL, np.zeros(count))
+    spread = np.append(np.full(members, _SPREAD), np.full(count, _BIAS_SPREAD if exclusive else _SPREAD))
+    # So that all the values move about as readily: a weight meets every row, and a bias only its own.
+    unit = 1 / np.sqrt(1 / spread**2 + np.append(scores.var(2).sum(1), np.full(count, rows / count)) / 4)
 
+    def loss(steps: Floats) -> tuple[float, Floats]:
+        weights, bias = np.split((usual + unit * steps).astype(np.float32), [members])
+        logits = np.tensordot(weights, scores, 1) + bias
+        logs = log_softmax(logits, 1) if exclusive else log_expit(logits)
+        wrong, strayed = np.exp(logs) - targets, unit * steps / spread
+        total = -np.sum(targets * logs if exclusive else logs - (1 - targets) * logits, dtype=float)
+        slope = np.append(np.tensordot(scores, wrong), wrong.sum(0)) + strayed / spread
+        return total + strayed @ strayed / 2, unit * slope
 
-class _Blend:
-    """Logistic regression on the members' scores: a weight for each, and a scale and bias for each option."""
-
-    def __init__(self, scores: Floats, targets: Floats, exclusive: bool) -> None:
-        members, _, count = scores.shape
-        self._cuts = [members, members + count]
-        start = np.r_[np.full(members, _PRIOR / members), np.ones(count), np.zeros(count)]
-        spread = np.r_[np.full(members, _SPREAD), np.full(2 * count, _OWN_SPREAD)]
-        if not exclusive:
-            share = (targets.sum(0) + 0.5) / (len(targets) + 1)
-            start[-count:], spread[-count:] = np.log(share / (1 - share)), _SPREAD
-
-        def loss(values: Floats) -> tuple[float, Floats]:
-            weights, scale, bias = np.split(values.astype(np.float32), self._cuts)
-            mixed = np.tensordot(weights, scores, 1)
-            logits = mixed * scale + bias
-            logs = log_softmax(logits, 1) if exclusive else log_expit(logits)
-            wrong, strayed = np.exp(logs) - targets, (values - start) / spread
-            total = -np.sum(targets * logs if exclusive else logs - (1 - targets) * logits, dtype=float)
-            slope = np.r_[np.tensordot(scores, wrong * scale), (wrong * mixed).sum(0), wrong.sum(0)]
-            return total + strayed @ strayed / 2, slope + strayed / spread
-
-        # A negative weight could only be using that a row's absence lowers its own option's score.
-        bounds: list[Any] = [(0, None)] * (members + count) + [(None, None)] * count
-        found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-5).x
-        self.weights, self.scale, self.bias = np.split(found.astype(np.float32), self._cuts)
-
-    def mixed(self, parts: Floats) -> Floats:
-        mixed: Floats = np.tensordot(self.weights, parts, 1) * self.scale
-        return mixed
-
-    def logits(self, scores: Floats) -> Floats:
-        return self.mixed(scores) + self.bias
+    # A negative weight could only be using that a row's absence lowers its own option's score.
+    bounds = [(least if n < members else None, None) for n, least in enumerate(-usual / unit)]
+    steps = minimize(loss, 0 * usual, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
+    return np.split((usual + unit * steps).astype(np.float32), [members])

@@ -30,7 +30,8 @@ class FolderLayout(NamedTuple):
     config: str = "config.json"
     tokenizer: str = ""  # its folder
     pointer: str | None = None  # a head in a file of its own, which is fetched before the weights
-    base: Callable[[Path], tuple[str, str | None]] | None = None  # an adapter's, with its revision
+    heads: str | None = None  # a file of heads that the family applies, in a folder that only names its base
+    base: Callable[[Path], tuple[str, str | None]] | None = None  # of an adapter or heads, with a revision
     gguf: str | None = None  # the pattern of the one to take among several; it needs no config beside it
 
 
@@ -45,6 +46,12 @@ class Checkpoint:
     decision: DecisionConfig
     present: frozenset[str] = frozenset()  # the files that it has of those that a model may lack
     layout: FolderLayout = FolderLayout()  # noqa: RUF009
+    heads: Path | None = None  # a folder of heads that the family applies; no engine needs it
+
+    @property
+    def own(self) -> Path:
+        """The folder that holds its settings."""
+        return self.heads or self.adapter or self.folder
 
     @property
     def is_gguf(self) -> bool:
@@ -61,7 +68,7 @@ class Checkpoint:
     @property
     def pointer_file(self) -> Path | None:
         name = self.layout.pointer
-        return (self.adapter or self.folder) / name if name and name in self.present else None
+        return self.own / name if name and name in self.present else None
 
     @property
     def architectures(self) -> list[str]:
@@ -105,12 +112,10 @@ class Checkpoint:
 
     def check_succeeds(self, old: "Checkpoint") -> None:
         """A copy that is not finished may still load, and then answer wrongly."""
-        same = (self.adapter or self.folder) == (old.adapter or old.folder)
+        same = self.own == old.own
         for name in sorted(old.present - self.present):
             if same or name == SETTINGS:
-                raise LoadError(
-                    f"{name} has vanished from {self.adapter or self.folder}. If that is meant, restart"
-                )
+                raise LoadError(f"{name} has vanished from {self.own}. If that is meant, restart")
 
     def stamp(self) -> list[tuple[int, int]]:
         """Changes when one of the files does."""

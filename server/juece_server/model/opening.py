@@ -48,14 +48,20 @@ def open_checkpoint(
     lora = fetch(str(adapter)) if adapter else None
     name += f"+{Path(adapter).name}" if adapter else ""
     layout = _layout(lora or source)
-    (lora or source).complete([layout.pointer] if layout and layout.pointer else [])
-    if not lora and ADAPTER_FILES[0] in source.names and "config.json" not in source.names:
+    (lora or source).complete(filter(None, (layout.pointer, layout.heads) if layout else ()))
+    heads = None
+    for one in (source, lora) if lora else ():
+        if (_layout(one) or FolderLayout()).heads:
+            raise LoadError(f"{one.folder} holds fitted heads, which take no adapter: serve it by itself")
+    if layout and layout.heads:
+        heads, source = source, _base(source, layout)
+    elif not lora and ADAPTER_FILES[0] in source.names and "config.json" not in source.names:
         lora, source = source, _base(source, layout or FolderLayout())
     layout = layout or _layout(source) or FolderLayout()
     source.complete([layout.config, *fnmatch.filter(source.names, f"{layout.tokenizer}/*.json")])
 
     # An adapter changes the logits and hidden states, so the base model's temperature and head do not apply.
-    own, config_file = lora or source, source.folder / layout.config
+    own, config_file = heads or lora or source, source.folder / layout.config
     config = (read_optional if layout.gguf else read_json)(config_file)
     weights = [gguf] if gguf else _weights(source, layout)
     decision = read_settings(own.folder / SETTINGS, DecisionConfig)
@@ -69,6 +75,7 @@ def open_checkpoint(
         decision=decision,
         present=_DESCRIPTIONS & own.names,
         layout=layout,
+        heads=heads and heads.folder,
     ).cut(decision.layers)
     if not checkpoint.is_gguf:
         require(config_file)

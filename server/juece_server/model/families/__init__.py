@@ -7,6 +7,7 @@ from juece_server.model.errors import LoadError
 from juece_server.model.families.chat import Chat
 from juece_server.model.families.decider import Decider
 from juece_server.model.families.embedding import Embedding
+from juece_server.model.families.fitted import Fitted
 from juece_server.model.families.joint import Joint
 from juece_server.model.families.kev import Kev
 from juece_server.model.families.laya import Laya
@@ -17,6 +18,7 @@ from juece_server.model.families.state_first import StateFirst
 from juece_server.model.family import Family
 
 FAMILIES = (
+    Fitted,
     Laya,
     Decider,
     Kev,

@@ -62,7 +62,7 @@ class Embedding(EncoderFamily):
         ]
         self.identity = (
             (
-                self.version,
+                Embedding.version,
                 self.positions,
                 self._take,
                 self._with_prefix,

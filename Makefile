@@ -36,8 +36,10 @@ generate: stubs
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
+# IK names a checkout of ik_llama.cpp.
 bench-peers: install
 	$(BIN)/python -m benchmarks.speed --peers all $(ARGS)
+	$(if $(IK),$(BIN)/python -m benchmarks.bare $(IK))
 
 # Uses the Python at hand, with its own CUDA build of torch: pip install -e '.[torch,dev]'
 gpu:

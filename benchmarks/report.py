@@ -73,9 +73,7 @@ def markdown(run: Run) -> str:
         parts += ["How many times as fast Juece is, with any target in brackets:", table(ratios)]
     parts += ["Start-up, memory and answers:", table(_resources(run))]
     if long := run.long_prompt:
-        extra = (
-            "unknown" if long.extra is None else _verdict(long.extra / GB, 2 if run.judged else None, True)
-        )
+        extra = "unknown" if long.extra is None else verdict(long.extra / GB, 2 if run.judged else None, True)
         parts.append(
             f"A prompt of {long.tokens:,} tokens, sent after the workloads, took {long.seconds:.1f} s. "
             f"Peak memory beyond the weights, in GB: {extra}. "
@@ -119,9 +117,7 @@ def _ratios(run: Run) -> Iterator[list[str]]:
             continue
         for against, rivals, goals in contests:
             targets = dict(zip(MAIN, goals, strict=False)) if run.judged else {}
-            cells = (
-                _verdict(run.speedup(record.name, rivals, name), targets.get(name)) for name in workloads
-            )
+            cells = (verdict(run.speedup(record.name, rivals, name), targets.get(name)) for name in workloads)
             if rivals:
                 yield [record.name, against, *cells]
 
@@ -129,12 +125,12 @@ def _ratios(run: Run) -> Iterator[list[str]]:
 def _resources(run: Run) -> Iterator[list[str]]:
     yield ["", "start-up, s", "peak memory, GB", "greatest difference in a probability"]
     for record in run.rows():
-        startup = _verdict(record.startup, 15 if record.ours and run.judged else None, True)
-        peak = record.peak and _verdict(record.peak / GB, record.allowance and record.allowance / GB, True)
+        startup = verdict(record.startup, 15 if record.ours and run.judged else None, True)
+        peak = record.peak and verdict(record.peak / GB, record.allowance and record.allowance / GB, True)
         yield [record.name, startup, peak or "–", "–" if record.drift is None else f"{record.drift:.3f}"]
 
 
-def _verdict(value: float, target: float | None, ceiling: bool = False) -> str:
+def verdict(value: float, target: float | None, ceiling: bool = False) -> str:
     if target is None:
         return f"{value:.2f}"
     if value <= target if ceiling else value >= target:

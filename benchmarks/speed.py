@@ -39,8 +39,7 @@ class Bench:
     def __init__(self, checkpoint: Checkpoint, peers: list[str], judged: bool) -> None:
         self.checkpoint, self.peers, self.int8 = checkpoint, peers, []
         self.compiler, self.threads = family_of(checkpoint), core_count()
-        self.matrices, self.embeddings = limit.matrices(checkpoint)
-        weights = sum(rows * columns * count for (rows, columns), count in self.matrices.items())
+        weights, self.embeddings = limit.weights(checkpoint)
         machine = f"{self.threads} cores of {_processor()}"
         self.run = Run(model=checkpoint.name, machine=machine, judged=judged, weights=weights)
 
@@ -107,9 +106,8 @@ class Bench:
                         1.15 * self.resident(contender) + EngineOptions.cache_bytes + report.GB
                     )
                 if record.family == "Juece" and not heat:
-                    self.run.limits[record.precision] = limit.seconds_per_token(
-                        self.matrices, record.precision, self.threads
-                    )
+                    rate = limit.rate(record.precision, self.threads)
+                    self.run.limits[record.precision] = 2 * self.run.weights / rate
             if long_prompt and not heat:
                 self.run.long_prompt = self.longest(next(iter(field)))
 

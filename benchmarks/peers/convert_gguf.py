@@ -2,14 +2,16 @@
 
 A script, because the converter needs the `gguf` package in its source tree, not the installed one.
 
-    python convert_gguf.py LLAMA_CPP FOLDER TYPE OUTPUT
+    python convert_gguf.py LLAMA_CPP FOLDER TYPE OUTPUT [apart]
+
+With `apart`, projections of one input are not joined, since ik_llama.cpp does not know the joined tensors.
 """
 
 import sys
 from pathlib import Path
 
 
-def convert(source: Path, folder: Path, file_type: str, output: Path) -> None:
+def convert(source: Path, folder: Path, file_type: str, output: Path, apart: bool) -> None:
     sys.path[:1] = [str(source), str(source / "gguf-py")]
     import gguf
     import huggingface_hub
@@ -45,9 +47,11 @@ def convert(source: Path, folder: Path, file_type: str, output: Path) -> None:
             super().set_gguf_parameters()
             self.gguf_writer.add_decision_type(gguf.DecisionType.OPENJEV)  # reads the letters' logits
 
+    if apart:
+        Letters._SHARED_INPUT_MERGES = ()
     known = architecture in ("ModernBertDecisionModel", "KevModel")
     (Headless if known else Letters)(folder, gguf.LlamaFileType[f"MOSTLY_{file_type}"], output).write()
 
 
 if __name__ == "__main__":
-    convert(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))
+    convert(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4]), "apart" in sys.argv[5:])

@@ -13,6 +13,7 @@ import xxhash
 
 from benchmarks.process import QUIET
 from benchmarks.shapes import CACHE, llama_cpp_source
+from juece_server.engines.torch.cpu.simd import FEATURES
 from juece_server.model.checkpoint import HEAD_FILE, Checkpoint
 
 PEERS = CACHE / "peers"
@@ -30,19 +31,42 @@ def llama_server() -> Path:
     return _once(PEERS / "llama.cpp", build) / "bin" / "llama-server"
 
 
+def ik_bench(checkout: Path) -> Path:
+    """ik_llama.cpp's llama-bench, from the checkout's own `build` if it has one."""
+
+    def build(folder: Path) -> None:
+        # Its build leaves these off even where the CPU has them.
+        sets = {"": "f", "_VBMI": "vbmi", "_VNNI": "vnni", "_BF16": "bf16"}
+        flags = [
+            f"-DGGML_AVX512{name}=ON" for name, feature in sets.items() if f"+avx512{feature}" in FEATURES
+        ]
+        off = [f"-DLLAMA_{x}=OFF" for x in ("BUILD_SERVER", "BUILD_TESTS", "CURL")]
+        _run("cmake", "-S", checkout, "-B", folder, "-DCMAKE_BUILD_TYPE=Release", *flags, *off)
+        _run("cmake", "--build", folder, "--target", "llama-bench", "-j", os.cpu_count())
+
+    program = Path("bin", "llama-bench")
+    if (checkout / "build" / program).exists():
+        return checkout / "build" / program
+    return _once(PEERS / f"ik-{xxhash.xxh32_hexdigest(bytes(checkout.resolve()))}", build) / program
+
+
+def ik_file(checkpoint: Checkpoint, file_type: str) -> Path:
+    def convert(folder: Path) -> None:
+        _convert(checkpoint, file_type, folder, "apart")
+
+    return _once(results_folder(checkpoint) / f"ik-{file_type}", convert) / "model.gguf"
+
+
+def _convert(checkpoint: Checkpoint, file_type: str, folder: Path, *more: str) -> None:
+    script, source = Path(__file__).with_name("convert_gguf.py"), checkpoint.adapter or checkpoint.folder
+    _run(sys.executable, script, llama_cpp_source(), source, file_type, folder / "model.gguf", *more)
+
+
 def gguf_file(checkpoint: Checkpoint, file_type: str) -> Path:
     """One file for llama-server and for Juece, with the tokenizer, settings and span head beside it."""
 
     def convert(folder: Path) -> None:
-        script = Path(__file__).with_name("convert_gguf.py")
-        _run(
-            sys.executable,
-            script,
-            llama_cpp_source(),
-            checkpoint.adapter or checkpoint.folder,
-            file_type,
-            folder / "model.gguf",
-        )
+        _convert(checkpoint, file_type, folder)
         for path in checkpoint.tokenizer_folder.iterdir():
             if path.suffix in (".json", ".jinja") and not path.name.endswith(".index.json"):
                 shutil.copy(path, folder)

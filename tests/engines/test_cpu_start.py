@@ -53,6 +53,16 @@ def test_old_or_damaged_machine_code_is_never_run(tmp_path, kernels):
     assert [kernels(), kernels()] == ["6 False\n", "6 True\n"]
 
 
+def test_a_new_version_prunes_the_oldest_folders(tmp_path, kernels):
+    old = [tmp_path / "cache" / "juece" / "kernels" / str(age) for age in range(10)]
+    for age, folder in enumerate(old):
+        folder.mkdir(parents=True)
+        (folder / "code").touch()
+        os.utime(folder, (0, 1e9 - age))
+    assert [kernels(), kernels()] == ["4 False\n", "4 True\n"]
+    assert [folder.exists() for folder in old] == [True] * 7 + [False] * 3
+
+
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, kernels):
     (tmp_path / "cache").write_text("not a folder")
     assert kernels() == "4 False\n"

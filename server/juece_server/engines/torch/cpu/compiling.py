@@ -6,6 +6,7 @@ and it trusts whatever it reads back. This one is named after all the source, an
 
 import os
 import pickle
+import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,7 @@ from juece.errors import JueceError
 from juece.files import replacing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_KEPT = 8
 
 
 def cache_folder(source: Path) -> Path:
@@ -52,13 +54,21 @@ class _Cache(NullCache):  # type: ignore[misc]
         if not result.library.has_dynamic_globals:  # addresses in this process
             data = numba.core.serialize.dumps(result._reduce())
             with suppress(OSError, JueceError):
-                FOLDER.mkdir(parents=True, exist_ok=True)
+                if not FOLDER.exists():
+                    FOLDER.mkdir(parents=True, exist_ok=True)
+                    _prune()
                 with replacing(self._path(signature, result.target_context)) as draft:
                     draft.write_bytes(xxh3_64_digest(data) + data)
 
     def _path(self, signature: Any, context: Any) -> Path:
         key = repr((signature, context.codegen().magic_tuple()))  # the second names the processor
         return FOLDER / f"{self._name}-{xxh3_64_hexdigest(key.encode())}"
+
+
+def _prune() -> None:
+    """Each version of the source has a folder. Only the newest few are likely to be read again."""
+    for folder in sorted(FOLDER.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def compiler(**options: bool) -> Callable[[_Function], _Function]:

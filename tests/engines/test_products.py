@@ -1,4 +1,8 @@
-"""The int8 product, on the inputs that come nearest to overflowing its sums."""
+"""The int8 product, on the inputs that come nearest to overflowing its sums, and on many threads."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -8,6 +12,7 @@ from scipy.linalg import hadamard
 
 from juece_server.engines.torch import cpu
 from juece_server.engines.torch.cpu.linear import Int8Linear
+from juece_server.engines.torch.cpu.threads import torch_threads
 from juece_server.engines.torch.cpu.workspace import Workspace
 from juece_server.engines.torch.kernels import Dense
 
@@ -36,3 +41,21 @@ def test_no_sum_overflows_when_an_input_equals_a_row_of_weights(sixteens, size):
     layer = Int8Linear(Workspace(1), "", Dense(rows, None))
     layer._balance = lambda _: signs.sign().numpy()
     torch.testing.assert_close(layer(rows * size) / size, rows @ rows.T, atol=0.02, rtol=0)
+
+
+def test_callers_get_the_same_product_whoever_helps_them():
+    """More threads than cores, three callers that want them, and pauses in which the helpers fall asleep."""
+    torch.manual_seed(0)
+    dense, x = Dense(torch.randn(700, 528), torch.randn(700)), torch.randn(100, 528)
+    alone, shared = (Int8Linear(Workspace(threads), "", dense) for threads in (1, 5))
+    expected = alone(x).clone()
+    shared(x)
+
+    def call(turn):
+        time.sleep(turn % 3 / 1000)
+        with torch_threads(1):
+            return torch.equal(shared(x[turn % 90 :]), expected[turn % 90 :])
+
+    with torch_threads(1), ThreadPoolExecutor(3) as callers:
+        assert all(callers.map(call, range(600)))
+    assert sum(thread.name == "juece-kernels" for thread in threading.enumerate()) >= 4

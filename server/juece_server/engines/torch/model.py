@@ -174,6 +174,7 @@ class Model:
         return hidden @ self.letters.T, hidden
 
     def _keeping(self, layers: Iterable[_Layer]) -> Iterator[_Layer]:
+        torch.set_num_threads(self.kernels.threads)  # a pass may have fewer, but this one converts weights
         for layer in layers:
             self.layers.append(layer)
             yield layer

@@ -11,7 +11,7 @@ from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.cpu import attention, delta, norm
 from juece_server.engines.torch.cpu.linear import Int8Linear, Linear
 from juece_server.engines.torch.cpu.simd import BFLOAT16_DOT, FEATURES, Array
-from juece_server.engines.torch.cpu.threads import HAS_THREADS
+from juece_server.engines.torch.cpu.threads import HAS_THREADS, torch_threads
 from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.kernels import AttentionLayer, DeltaLayer, Dense, Forward, Kernels, Projection
 from juece_server.engines.torch.shape import Shape
@@ -44,12 +44,16 @@ class CpuKernels(Kernels):
         super().__init__(shape, device, precision, threads)
         self._space = Workspace(threads)
         self._jobs: dict[bool, Array] = {}
+        self._paired = self.dtype == torch.bfloat16 and BFLOAT16_DOT  # products take words of two bfloat16
+        self._word = np.uint32 if self._paired else np.float32
 
     def run(self, forward: Forward, batch: Batch) -> Callable[[], tuple[Floats, Floats]]:
         group = self.shape.attention.heads // self.shape.attention.key_heads
         self._jobs = {last: attention.plan_jobs(batch.spans, group, last) for last in (False, True)}
         self._space.forget()
-        return super().run(forward, batch)
+        on_torch = batch.causal_rows or (self.precision == "bfloat16" and not OWN_BFLOAT16)
+        with torch_threads(self.threads if on_torch else 1):
+            return super().run(forward, batch)
 
     def linear(self, role: str, dense: Dense, sensitive: bool = False) -> Projection:
         if self.precision == "int8" and not sensitive:
@@ -87,11 +91,10 @@ class CpuKernels(Kernels):
             batch.slots.numpy(), cache, layer.number, scratch,
         )  # fmt: skip
         out, result = space.result("mixed", len(queries), shape.heads * shape.size)
-        paired = self.dtype == torch.bfloat16 and BFLOAT16_DOT
         attention.attend(
             self.threads, *address(queries), shape.heads, shape.gated, angles.numpy(), query_norm, epsilon,
             self._jobs[layer.last], batch.context.numpy(), cache, layer.number,
-            out, space.counter(), paired, scratch.view(np.uint32) if paired else scratch,
+            out, space.counter(), self._paired, scratch.view(self._word),
         )  # fmt: skip
         return result
 
@@ -99,11 +102,12 @@ class CpuKernels(Kernels):
         space, shape = self._space, self.shape.delta
         out, result = space.result("mixed", len(projected), shape.heads * shape.value_size)
         finals = space.array("finals", self.threads, len(batch.spans), shape.state_size)
+        scratch = space.scratch(delta.scratch_size(shape))
         delta.delta_rule(
             self.threads, *address(projected), *address(controls), shape.key_heads, layer.convolution.numpy(),
             layer.rate.numpy(), layer.rate_bias.numpy(), layer.norm.numpy(), self.shape.epsilon,
             batch.table.numpy(), layer.snapshots.numpy(), layer.number,
-            out, space.counter(), finals, space.scratch(delta.scratch_size(shape)),
+            out, space.counter(), finals, self._paired, scratch.view(self._word),
         )  # fmt: skip
         return result
 

@@ -32,19 +32,23 @@ from juece_server.engines.torch.cpu.simd import (
     next_job,
     pair,
     prefetch_all,
+    rough_power,
+    row_of,
     sigmoid_times,
     spread,
     store,
+    transpose_all,
     typed_as,
     worker,
 )
 from juece_server.engines.torch.cpu.threads import fork
 
 _KEYS = 16 * ROWS
+_TWO_KEYS = 2 * WIDE
 
 
 def scratch_size(size: int) -> int:
-    return 2 * (size + ROWS) * WIDE + 2 * (_KEYS + 1) * size + (_KEYS + 1) * WIDE + size
+    return 2 * (size + ROWS) * WIDE + 2 * (_KEYS + 1) * size + (_KEYS + 2) * WIDE + LANES * size
 
 
 def plan_jobs(spans: list[Span], group: int, last: bool) -> NDArray[np.int64]:
@@ -125,8 +129,9 @@ def _attend(
     values = keys + (_KEYS + 1) * size  # [_KEYS or its pairs, size]
     scores = values + (_KEYS + 1) * size  # [_KEYS or its pairs, WIDE]
     positions = scores + _KEYS * WIDE  # [WIDE]
-    one = positions + WIDE  # [size]
+    plain = positions + WIDE  # [LANES, size]: queries before they are transposed, and results after
     scale, pairs = np.float32(1 / np.sqrt(size)), angles.shape[2]
+    clear(plain, LANES * size)
 
     for _ in range(len(jobs) * key_heads):
         number, key_head = divmod(next_job(counter), key_heads)
@@ -138,12 +143,13 @@ def _attend(
         for lane in range(end - first):
             token, member = divmod(first + lane, group)
             source = floats(x) + ((query + token) * stride + (key_head * group + member) * head_stride)
+            one = plain + lane % LANES * size
             _place(one, source, size, at(norm), len(norm) > 0, epsilon, at(angles, row + token), pairs)
             prefetch_all(source + 2 * stride, head_stride)
             if paired:
                 copy(typed_as(one, cache), one, size)
-            for i in range(words):
-                queries[i * WIDE + lane] = one[i]
+            if lane % LANES == LANES - 1 or lane == end - first - 1:
+                transpose_all(queries + lane // LANES * LANES, WIDE, plain, size, LANES, words)
             positions[lane] = position + token
 
         clear(mixed, (size + ROWS) * WIDE)
@@ -155,43 +161,44 @@ def _attend(
             for j in range(0, count, ROWS):
                 a, b = typed_as(keys + j * words, scratch), typed_as(queries, scratch)
                 store(scores + j * WIDE, _tile(fill(0.0, TILE), a, words, 1, b, words) * scale)
-                for later in range(start + _KEYS + j, min(start + _KEYS + j + ROWS, length)):
-                    for part in range(2):
-                        prefetch_all(floats(at(cache, slots[later], layer, part, key_head)), words)
 
             before, even = peak, count + count % 2  # a key past the end is masked like any later one
-            for j in range(even):
+            for j in range(max(position + first // group - start, 0), even):
                 score = load(scores + j * WIDE, WIDE)
-                score = if_less(load(positions, WIDE), float(start + j), -np.inf, score)
-                store(scores + j * WIDE, score)
-                peak = maximum(peak, score)
+                store(scores + j * WIDE, if_less(load(positions, WIDE), float(start + j), -np.inf, score))
+            for j in range(even):
+                peak = maximum(peak, load(scores + j * WIDE, WIDE))
             fade = exp(before - peak)
             weight = weight * fade
             for j in range(0, even, 2):
-                share0 = exp(load(scores + j * WIDE, WIDE) - peak)
-                share1 = exp(load(scores + (j + 1) * WIDE, WIDE) - peak)
-                weight = weight + (share0 + share1)
                 if paired:
-                    store(scores + j // 2 * WIDE, pair(share0, share1))
+                    shares = rough_power((load(scores + j * WIDE, _TWO_KEYS) - peak) * 1.4426950408889634)
                 else:
-                    store(scores + j * WIDE, share0)
-                    store(scores + (j + 1) * WIDE, share1)
+                    shares = exp(load(scores + j * WIDE, _TWO_KEYS) - peak)
+                weight = weight + (row_of(shares, 0) + row_of(shares, 1))
+                if paired:
+                    store(scores + j // 2 * WIDE, pair(row_of(shares, 0), row_of(shares, 1)))
+                else:
+                    store(scores + j * WIDE, shares)
             for i in range(0, size, ROWS):
                 a, b = typed_as(values + i, scratch), typed_as(scores, scratch)
-                sums = load(mixed + i * WIDE, TILE) * fade
+                sums, later = load(mixed + i * WIDE, TILE) * fade, start + _KEYS
+                for n in range(later + i * _KEYS // size, min(later + (i + ROWS) * _KEYS // size, length)):
+                    for part in range(2):
+                        prefetch_all(floats(at(cache, slots[n], layer, part, key_head)), words)
                 store(mixed + i * WIDE, _tile(sums, a, 1, size, b, even // 2 if paired else count))
 
         store(scores, 1.0 / weight)
         for lane in range(end - first):
             token, member = divmod(first + lane, group)
             head = key_head * group + member
-            target, inverse = at(out, query + token, head * size), scores[lane]
-            for i in range(size):
-                target[i] = mixed[i * WIDE + lane] * inverse
-            if gated:
-                gates = floats(x) + ((query + token) * stride + head * head_stride + size)
-                for i in range(0, size, LANES):
-                    store(target + i, sigmoid_times(load(gates + i, LANES), load(target + i, LANES)))
+            if lane % LANES == 0:
+                transpose_all(plain, size, mixed + lane, WIDE, size, LANES)
+            target, one = at(out, query + token, head * size), plain + lane % LANES * size
+            gates = floats(x) + ((query + token) * stride + head * head_stride + size)
+            for i in range(0, size, LANES):
+                result = load(one + i, LANES) * scores[lane]
+                store(target + i, sigmoid_times(load(gates + i, LANES), result) if gated else result)
 
 
 @worker
@@ -242,6 +249,12 @@ def _place(
         rms_norm(out, x, norm, size, epsilon)
     else:
         copy(out, x, size)
-    for i in range(pairs):
+    whole = pairs - pairs % LANES
+    for i in range(0, whole, LANES):
+        first, second = load(out + i, LANES), load(out + (pairs + i), LANES)
+        cosines, sines = load(angles + i, LANES), load(angles + (pairs + i), LANES)
+        store(out + i, first * cosines - second * sines)
+        store(out + (pairs + i), second * cosines + first * sines)
+    for i in range(whole, pairs):
         a, b, cos, sin = out[i], out[pairs + i], angles[i], angles[pairs + i]
         out[i], out[pairs + i] = a * cos - b * sin, b * cos + a * sin

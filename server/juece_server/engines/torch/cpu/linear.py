@@ -72,7 +72,7 @@ class _Product:
             packed,
             scales,
             steps,
-            space.scratch(BLOCK),
+            space.scratch(self._blocks * BLOCK),
         )
         return packed, scales
 

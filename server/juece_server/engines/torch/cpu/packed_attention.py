@@ -29,7 +29,7 @@ from juece_server.engines.torch.cpu.simd import (
     shorts,
     spreading,
     store,
-    transpose,
+    transpose_all,
     typed_as,
     worker,
 )
@@ -107,7 +107,7 @@ def _attend(
         for first in range(0, asked, block):
             count = min(block, asked - first)
             _gather(plain, sources[0], first_query + first, count, head, size, paired)
-            _transpose(queries, WIDE, plain, words, count, words)
+            transpose_all(queries, WIDE, plain, words, count, words)
             low, high = max(first - back, 0) // 2 * 2, min(first + count + ahead, length)
             lanes = typed_as(queries, scratch)
             for j in range(low, high, ROWS):
@@ -135,7 +135,7 @@ def _attend(
             for i in range(0, size, ROWS):
                 columns = typed_as(values + ((low // 2 if paired else low) * size + i), scratch)
                 store(mixed + i * WIDE, _tile(columns, 1, size, shares, WIDE, steps) * weight)
-            _transpose(results, size, mixed, WIDE, size, count)
+            transpose_all(results, size, mixed, WIDE, size, count)
             for lane in range(count):
                 copy(at(out, first_query + first + lane, head * size), results + lane * size, size)
 
@@ -178,13 +178,6 @@ def _gather_values(
         prefetch_all(other + source[2], size)
         for i in range(0, size, LANES):
             store(out + (j // 2 * size + i), pair(load(one + i, LANES), load(other + i, LANES)))
-
-
-@worker
-def _transpose(out: Pointer, out_stride: int, x: Pointer, stride: int, rows: int, columns: int) -> None:
-    for i in range(0, rows, LANES):
-        for j in range(0, columns, LANES):
-            transpose(out + (j * out_stride + i), out_stride, x + (i * stride + j), stride)
 
 
 @worker

@@ -89,18 +89,22 @@ def _pack(
     """
     for row in range(rows * thread // threads, rows * (thread + 1) // threads):
         for block in range(len(packed)):
-            source = floats(x) + (row * stride + block * BLOCK)
+            source, spare = floats(x) + (row * stride + block * BLOCK), at(scratch, thread, block * BLOCK)
             prefetch_all(source + stride, BLOCK)
             if width < (block + 1) * BLOCK:
-                clear(at(scratch, thread), BLOCK)
-                copy(at(scratch, thread), source, width - block * BLOCK)
-                source = at(scratch, thread)
+                clear(spare, BLOCK)
+                copy(spare, source, width - block * BLOCK)
+                source = spare
             if factors is None:
                 copy(at(packed, block, row), source, BLOCK)
             else:
                 rotated = hadamard(load(source, BLOCK) * load(at(factors, block * BLOCK), BLOCK))
-                scale = magnitude(rotated) / np.float32(127) + np.float32(1e-18)
-                numbers = rotated * (np.float32(1) / scale)
+                store(spare, rotated)
+                scales[block, row] = magnitude(rotated) / np.float32(127) + np.float32(1e-18)
+        if factors is not None:  # in one loop, each block would wait for its scale
+            for block in range(len(packed)):
+                scale = scales[block, row]
+                numbers = load(at(scratch, thread, block * BLOCK), BLOCK) * (np.float32(1) / scale)
                 if steps is not None:
                     # Two weights times 255 must fit an int16 too.
                     least = maximum(
@@ -150,12 +154,15 @@ def _multiply(
     """
     panels, blocks, height, _ = weights.shape
     depth = inputs.shape[2]
-    tiles = -(-rows // ROWS)
-    parts = min(tiles, -(-4 * threads // panels))  # with few panels, threads share out the rows as well
+    # The last panels are cut by rows, so that all threads end together.
+    tiles, whole = -(-rows // ROWS), max(panels - threads, 0)
+    parts = max(min(tiles // 4, -(-4 * threads // (panels - whole))), 1) if threads > 1 else 1
     job = next_job(counter)
-    while job < panels * parts:
-        panel, part = divmod(job, parts)
-        first, end = tiles * part // parts, tiles * (part + 1) // parts
+    while job < whole + (panels - whole) * parts:
+        panel, first, end = job, 0 * tiles, tiles
+        if job >= whole:
+            part, panel = divmod(job - whole, panels - whole)
+            panel, first, end = whole + panel, tiles * part // parts, tiles * (part + 1) // parts
         for block in range(blocks):
             count = min(depth, words - block * depth)
             pace = min(16, -(-height * WIDE // (count * (end - first))))  # at most a cache line a step
@@ -163,13 +170,17 @@ def _multiply(
             ahead = at(weights, panel, block + 1)
             if block == blocks - 1:
                 job = next_job(counter)
-                ahead = at(weights, min(job // parts, panels - 1))
+                ahead = at(weights, job if job < whole else whole + (job - whole) % (panels - whole))
                 fetch_change(up, reach, job // parts)
             for tile in range(first, end):
                 a, sums = at(inputs, block, tile * ROWS), at(scratch, thread, tile * TILE)
                 if block == 0:
                     start = fill(load(at(bias, panel * WIDE), WIDE), TILE)
                     store(sums, add_change(start, low, up, reach, panel, tile * ROWS, ending == GATED))
+                if block == blocks - 1:
+                    lanes = HALF if ending == GATED else WIDE
+                    for row in range(tile * ROWS, tile * ROWS + ROWS):
+                        prefetch_all(at(out, row, panel * lanes), lanes)
                 if floating is not None:
                     store(sums, _tile(load(sums, TILE), a, depth, b, count, ahead, pace))
                 if scales is not None:

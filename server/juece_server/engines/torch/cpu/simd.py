@@ -38,6 +38,7 @@ Array = Any
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 _SHORTS, _BYTES = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(ir.IntType(8), 4 * LANES)
+_ROUNDING = 1.5 * 2**23 + 127  # a sum with it is whole, and ends in the bits of a float's exponent
 _FUSE = ("contract",)  # and no other liberty, so that NaN stays NaN
 
 
@@ -59,7 +60,7 @@ class _Vector(types.Type):  # type: ignore[misc]
 register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.layout))
 
 
-def _primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Define an operation by its result type and the code that it emits.
 
     The emitter gets the builder, the arguments' types and their values. Vectors are lists of registers.
@@ -130,7 +131,7 @@ def _nothing(*kinds: Any) -> Any:
 # Pointers
 
 
-@_primitive(lambda array, *index: types.CPointer(array.dtype))
+@primitive(lambda array, *index: types.CPointer(array.dtype))
 def at(builder: Any, kinds: Any, array: Any, *index: Any) -> Any:
     """at(array, i, j): the address of array[i, j, 0, ...]."""
     strides = cgutils.unpack_tuple(builder, array.strides)
@@ -140,33 +141,33 @@ def at(builder: Any, kinds: Any, array: Any, *index: Any) -> Any:
     )
 
 
-@_primitive(lambda address: types.CPointer(types.float32))
+@primitive(lambda address: types.CPointer(types.float32))
 def floats(builder: Any, kinds: Any, address: Any) -> Any:
     """An address, or another pointer, as a pointer to float32."""
     convert = builder.inttoptr if isinstance(kinds[0], types.Integer) else builder.bitcast
     return convert(address, _FLOAT.as_pointer())
 
 
-@_primitive(lambda pointer: types.CPointer(types.uint16))
+@primitive(lambda pointer: types.CPointer(types.uint16))
 def shorts(builder: Any, kinds: Any, pointer: Any) -> Any:
     """The same address, as a pointer to bfloat16."""
     return builder.bitcast(pointer, ir.IntType(16).as_pointer())
 
 
-@_primitive(lambda pointer, array: types.CPointer(array.dtype))
-def typed_as(builder: Any, kinds: Any, pointer: Any, array: Any) -> Any:
-    """The same address, as a pointer to the array's type."""
-    return builder.bitcast(pointer, array.data.type)
+@primitive(lambda pointer, other: types.CPointer(other.dtype))
+def typed_as(builder: Any, kinds: Any, pointer: Any, other: Any) -> Any:
+    """The same address, as a pointer to the type in an array or behind another pointer."""
+    return builder.bitcast(pointer, getattr(other, "data", other).type)
 
 
-@_primitive(_nothing)
+@primitive(_nothing)
 def prefetch(builder: Any, kinds: Any, pointer: Any, level: Any) -> None:
     """Start to fetch a line into the first or second level of cache. Any address is safe."""
     hints = _INT(0), _INT(4 - kinds[1].literal_value), _INT(1)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *hints)
 
 
-@_primitive(lambda counter: types.intp)
+@primitive(lambda counter: types.intp)
 def next_job(builder: Any, kinds: Any, counter: Any) -> Any:
     """Take a number from a counter that all threads share, so that a slow thread does less."""
     return builder.atomic_rmw("add", counter.data, cgutils.intp_t(1), "monotonic")
@@ -184,7 +185,7 @@ def _loaded(pointer: Any, lanes: Any) -> Any:
     return _Vector(types.float32 if pointer.dtype == types.uint16 else pointer.dtype, lanes.literal_value)
 
 
-@_primitive(_loaded)
+@primitive(_loaded)
 def load(builder: Any, kinds: Any, pointer: Any, lanes: Any) -> Any:
     dtype = kinds[0].dtype
     element = _FLOAT if dtype == types.float32 else ir.IntType(dtype.bitwidth)
@@ -202,7 +203,7 @@ def _round_to_bfloat16(builder: Any, register: Any) -> Any:
     return builder.add(builder.add(bits, _constant(0x7FFF)), odd)
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def pair(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
     """Lanes whose bits are two bfloat16, good only for storing. For speed, a tie rounds away from zero."""
     first, second = (
@@ -213,13 +214,15 @@ def pair(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
     return [builder.bitcast(builder.or_(x, y), _FLOATS) for x, y in zip(low, high, strict=True)]
 
 
-@_primitive(_nothing)
+@primitive(_nothing)
 def store(builder: Any, kinds: Any, pointer: Any, vector: Any) -> None:
     """Store floats, rounded to the nearest value of the pointer's type."""
     dtype = kinds[0].dtype
     element = _FLOAT if dtype == types.float32 else ir.IntType(dtype.bitwidth)
     for place, x in zip(_registers(builder, pointer, len(vector), element), vector, strict=True):
-        if dtype == types.uint16:
+        if dtype == types.uint16 and BFLOAT16_DOT:
+            x = call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", ir.VectorType(element, LANES), x)
+        elif dtype == types.uint16:
             x = builder.lshr(_round_to_bfloat16(builder, x), _constant(16))
         elif dtype == types.uint8:
             x = builder.bitcast(builder.fadd(x, _constant(1.5 * 2**23)), _INTS)
@@ -228,14 +231,14 @@ def store(builder: Any, kinds: Any, pointer: Any, vector: Any) -> None:
         )
 
 
-@_primitive(lambda value, lanes: _Vector(getattr(value, "dtype", types.float32), lanes.literal_value))
+@primitive(lambda value, lanes: _Vector(getattr(value, "dtype", types.float32), lanes.literal_value))
 def fill(builder: Any, kinds: Any, value: Any, lanes: Any) -> Any:
     """A float, or a shorter vector, repeated."""
     return list(islice(cycle(value), kinds[1].literal_value // LANES))
 
 
 def spreading(rows: int, lanes: int) -> Any:
-    @_primitive(lambda pointer, step: _Vector(pointer.dtype, rows * lanes))
+    @primitive(lambda pointer, step: _Vector(pointer.dtype, rows * lanes))
     def spread(builder: Any, kinds: Any, pointer: Any, step: Any) -> Any:
         """A tile whose row r is filled with pointer[r * step]."""
         values = [builder.load(builder.gep(pointer, [builder.mul(step, step.type(r))])) for r in range(rows)]
@@ -247,7 +250,7 @@ def spreading(rows: int, lanes: int) -> Any:
 spread = spreading(ROWS, WIDE)
 
 
-@_primitive(lambda pointer, step, rows: _Vector(types.float32, TILE))
+@primitive(lambda pointer, step, rows: _Vector(types.float32, TILE))
 def spread_registers(builder: Any, kinds: Any, pointer: Any, step: Any, rows: Any) -> Any:
     """A tile whose row r repeats the register at pointer + r * step. From `rows` on, it repeats the first."""
     numbers = [
@@ -260,7 +263,7 @@ def spread_registers(builder: Any, kinds: Any, pointer: Any, step: Any, rows: An
     return [register for place in places for register in [builder.load(place, align=1)] * (WIDE // LANES)]
 
 
-@_primitive(_nothing)
+@primitive(_nothing)
 def transpose(builder: Any, kinds: Any, target: Any, target_stride: Any, source: Any, stride: Any) -> None:
     """Copy a square of LANES by LANES floats, with its rows as columns."""
 
@@ -318,7 +321,7 @@ def _in_halves(kind: Any) -> bool:
     return kind.dtype == types.uint32 and not BFLOAT16_DOT
 
 
-@_primitive(lambda pointer: types.boolean)
+@primitive(lambda pointer: types.boolean)
 def in_halves(builder: Any, kinds: Any, pointer: Any) -> Any:
     """A constant: whether `dot` takes these words one `half` at a time."""
     return cgutils.true_bit if _in_halves(kinds[0]) else cgutils.false_bit
@@ -328,7 +331,7 @@ def _halved(words: Any, odd: Any) -> Any:
     return _Vector(types.float32, words.lanes) if _in_halves(words) else words
 
 
-@_primitive(_halved)
+@primitive(_halved)
 def half(builder: Any, kinds: Any, words: Any, odd: Any) -> Any:
     """The even or the odd bfloat16, as float32. Or the words as they are, if `dot` takes them whole."""
     if not _in_halves(kinds[0]):
@@ -338,7 +341,7 @@ def half(builder: Any, kinds: Any, words: Any, odd: Any) -> Any:
     return [builder.bitcast(x, _FLOATS) for x in bits]
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def dot(builder: Any, kinds: Any, sums: Any, a: Any, b: Any) -> Any:
     """sums + a·b in each lane, which holds a float32, two bfloat16 (uint32) or four bytes (int32).
 
@@ -362,13 +365,13 @@ def dot(builder: Any, kinds: Any, sums: Any, a: Any, b: Any) -> Any:
     return [call(builder, f"llvm.x86.{name}.512", s.type, s, x, y) for s, x, y in _aligned(sums, a, b)]
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def offsets_of(builder: Any, kinds: Any, header: Any) -> Any:
     """Without INT8_DOT, each int16 of a run's header is an offset, and in its last seven bits a step."""
     return header if INT8_DOT else [builder.and_(x, _constant(~0x7F007F)) for x in header]
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def widen(builder: Any, kinds: Any, sums: Any, header: Any) -> Any:
     """What `dot` made of bytes as one int32 in each lane: each int16 times its step."""
     if INT8_DOT:
@@ -381,12 +384,17 @@ def widen(builder: Any, kinds: Any, sums: Any, header: Any) -> Any:
     ]
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def add_integers(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
     return list(map(builder.add, a, b))
 
 
-@_primitive(lambda integers: _Vector(types.float32, integers.lanes))
+@primitive(lambda tile, number: _Vector(tile.dtype, WIDE))
+def row_of(builder: Any, kinds: Any, tile: Any, number: Any) -> Any:
+    return tile[kinds[1].literal_value * WIDE // LANES :][: WIDE // LANES]
+
+
+@primitive(lambda integers: _Vector(types.float32, integers.lanes))
 def to_float(builder: Any, kinds: Any, integers: Any) -> Any:
     return [builder.sitofp(x, _FLOATS) for x in integers]
 
@@ -399,12 +407,12 @@ def _larger(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def maximum(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
     return [_larger(builder, x, y) for x, y in _aligned(a, b)]
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def if_less(builder: Any, kinds: Any, *vectors: Any) -> Any:
     """if_less(a, b, x, y): x where a < b, and y elsewhere."""
     return [builder.select(builder.fcmp_ordered("<", a, b), x, y) for a, b, x, y in _aligned(*vectors)]
@@ -417,12 +425,12 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return builder.extract_element(x, _INT(0))
 
 
-@_primitive(lambda vector: types.float32)
+@primitive(lambda vector: types.float32)
 def total(builder: Any, kinds: Any, vector: Any) -> Any:
     return _fold(builder, vector, builder.fadd)
 
 
-@_primitive(lambda vector: types.float32)
+@primitive(lambda vector: types.float32)
 def magnitude(builder: Any, kinds: Any, vector: Any) -> Any:
     """The largest absolute value."""
     return _fold(builder, [_size(builder, x) for x in vector], partial(_larger, builder))
@@ -439,13 +447,13 @@ def _in_strands(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -
     return results
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def strand_length(builder: Any, kinds: Any, vector: Any) -> Any:
     squares = _in_strands(builder, [builder.fmul(x, x) for x in vector], builder.fadd)
     return [call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, x) for x in squares]
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def strand_peak(builder: Any, kinds: Any, vector: Any) -> Any:
     """The largest absolute value of a number, or of the sum of a pair."""
     larger = partial(_larger, builder)
@@ -453,7 +461,7 @@ def strand_peak(builder: Any, kinds: Any, vector: Any) -> Any:
     return _in_strands(builder, peaks, larger)
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def hadamard(builder: Any, kinds: Any, vector: Any) -> Any:
     """The Walsh-Hadamard transform, which multiplies the length by the root of the number of lanes."""
     for power in range(kinds[0].lanes.bit_length() - 1):
@@ -473,19 +481,18 @@ def hadamard(builder: Any, kinds: Any, vector: Any) -> Any:
     return vector
 
 
-@_primitive(_longest)
+@primitive(_longest)
 def _power_of_two(builder: Any, kinds: Any, vector: Any) -> Any:
-    """2 ** n, for floats that hold 1.5 * 2 ** 23 + n."""
-    biased = [builder.add(builder.bitcast(x, _INTS), _constant(127)) for x in vector]
-    return [builder.bitcast(builder.shl(x, _constant(23)), _FLOATS) for x in biased]
+    """2 ** n, for floats that hold _ROUNDING + n."""
+    return [builder.bitcast(builder.shl(builder.bitcast(x, _INTS), _constant(23)), _FLOATS) for x in vector]
 
 
 @inline
 def exp(x: Vector) -> Vector:
     """Within 3e-7 between -60 and 60. Below that it is 0, which keeps slow denormal numbers away."""
     bounded = if_less(60.0, x, 60.0, x)
-    shifted = bounded * 1.4426950408889634 + 1.5 * 2**23  # rounds to a whole power of two
-    n = shifted - 1.5 * 2**23
+    shifted = bounded * 1.4426950408889634 + _ROUNDING  # rounds to a whole power of two
+    n = shifted - _ROUNDING
     r = bounded - n * 0.693359375 + n * 2.12194440e-4  # log(2), in an exact part and a remainder
     series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
     return if_less(x, -60.0, 0.0, series * _power_of_two(shifted))
@@ -495,14 +502,30 @@ def exp(x: Vector) -> Vector:
 def rough_power(x: Vector) -> Vector:
     """2 ** x for x up to 0, within 1e-4, which is enough for bfloat16. It is never less than 2 ** -100."""
     bounded = maximum(-100.0, x)
-    shifted = bounded + 1.5 * 2**23
-    r = bounded - (shifted - 1.5 * 2**23)
+    shifted = bounded + _ROUNDING
+    r = bounded - (shifted - _ROUNDING)
     return (0.99992807 + r * (0.69326099 + r * (0.24261112 + r * 0.05517167))) * _power_of_two(shifted)
 
 
 @inline
 def sigmoid_times(x: Vector, y: Vector) -> Vector:
-    return y / (1.0 + exp(0.0 - x))
+    """Within 2e-7 of y, in two thirds of the steps that `exp` would take."""
+    power = maximum(-86.0, x * -1.4426950408889634)
+    power = if_less(86.0, power, 86.0, power)
+    shifted = power + _ROUNDING
+    r = power - (shifted - _ROUNDING)
+    series = 0.69314697 + r * (0.24022120 + r * (0.05550713 + r * (0.00967554 + r * 0.00132765)))
+    return y / (1.0 + (1.00000007 + r * series) * _power_of_two(shifted))
+
+
+@inline
+def softplus(x: Vector) -> Vector:
+    """log(1 + exp(x)), by the series of atanh."""
+    small = exp(0.0 - maximum(0.0 - x, x))
+    z = small / (2.0 + small)
+    s = z * z
+    series = 2.0 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9 + s * (2 / 11 + s * (2 / 13))))))
+    return maximum(0.0, x) + z * series
 
 
 @inline
@@ -520,6 +543,14 @@ def gelu(x: Vector) -> Vector:
 def copy(target: Pointer, source: Pointer, count: int) -> None:
     for i in range(0, count, LANES):
         store(target + i, load(source + i, LANES))
+
+
+@worker
+def transpose_all(out: Pointer, out_stride: int, x: Pointer, stride: int, rows: int, columns: int) -> None:
+    """In whole squares, so it reads and writes up to the next multiple of LANES each way."""
+    for i in range(0, rows, LANES):
+        for j in range(0, columns, LANES):
+            transpose(out + (j * out_stride + i), out_stride, x + (i * stride + j), stride)
 
 
 @inline

@@ -1,6 +1,7 @@
 """The engine for encoders: transformers' own model, without padding, and on the CPU with our kernels."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import groupby, pairwise
 from typing import Any
@@ -52,6 +53,7 @@ class EncoderEngine:
         self._new_pack: Callable[[Sequence[Segment], torch.device], Pack] = Pack
         model = _load(checkpoint, encoder, device, sites)
         self._spread: Spread | None = None
+        self._threading: Callable[[], AbstractContextManager[None]] = nullcontext
         self._scorer = None
         if encoder.scorer_layers is not None:
             self._scorer = Scorer(checkpoint, model.config.hidden_size, encoder.scorer_layers, device)
@@ -72,7 +74,8 @@ class EncoderEngine:
                     f"This kind of {model.config.model_type} model batches only texts of one length."
                 ]
             if threads:
-                from juece_server.engines.torch.encoder.fused import fuse  # a GPU has no use for numba
+                from juece_server.engines.torch.cpu.threads import torch_threads  # a GPU has no use for numba
+                from juece_server.engines.torch.encoder.fused import FusedBart, FusedBert, fuse
                 from juece_server.engines.torch.encoder.tuned import Tuned
 
                 tuned = Tuned(precision, threads)
@@ -80,6 +83,8 @@ class EncoderEngine:
                 if self._scorer:
                     self._scorer.tune(tuned)
                 self._spread = Spread(threads, tuned.space) if threads > 1 else None
+                if isinstance(self._network, FusedBert | FusedBart):  # the others leave more to torch
+                    self._threading = partial(torch_threads, 1)
             elif precision == "bfloat16":
                 for parameter in model.parameters():  # not the buffers: rotary frequencies need their digits
                     parameter.data = parameter.data.bfloat16()
@@ -87,7 +92,8 @@ class EncoderEngine:
                 add_sites(model, sites)
             # In int8, a layer quantises itself to suit these first inputs.
             pack = self._new_pack(sample(model), device)
-            found = self._network.states(pack).float()
+            with self._threading():
+                found = self._network.states(pack).float()
             if (error := _error(found, expected)) > _TOLERANCES[precision]:
                 raise LoadError(f"in {precision}, {checkpoint.name} is {error:.0%} off transformers' results")
             if self._scorer:
@@ -104,7 +110,7 @@ class EncoderEngine:
             [list(group) for _, group in groupby(ordered, _pass)],
             partial(self._compute, outputs),
         )
-        with memory_errors():
+        with memory_errors(), self._threading():
             if not (self._spread and self._spread.run(groups, compute)):
                 for group in groups:
                     compute(group)

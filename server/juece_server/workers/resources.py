@@ -10,7 +10,10 @@ from functools import cache
 from importlib import metadata
 from typing import NamedTuple
 
-WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # NumPy's threads would spin against the engine's
+WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy's threads would spin against the engine's
+    "GOMP_SPINCOUNT": "2000",  # for microseconds: on a busy machine, the awaited thread may need this core
+}
 _TRIALS = {
     "torch": "import torch; torch.cuda.init()",
     "llama-cpp-python": "import llama_cpp; assert llama_cpp.llama_supports_gpu_offload(), 'it finds none'",

@@ -1,16 +1,22 @@
 """The parts of llama.cpp that the engine needs, on llama-cpp-python's low-level bindings."""
 
 import ctypes
+import os
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
+from unittest.mock import patch
 
-import llama_cpp
 import numpy as np
 
 from juece_server.engines.interface import Floats, Outputs, Segment
 from juece_server.model.errors import LoadError
+
+# Its threads meet after every operation. By default they would spin for milliseconds, on a core that the one
+# they wait for could use. OpenMP reads this as it loads.
+with patch.dict(os.environ, GOMP_SPINCOUNT="300"):
+    import llama_cpp
 
 _PASS_TOKENS = 640  # sizes the work buffers; llama.cpp cuts a larger call into several passes
 _ERROR = 4  # GGML_LOG_LEVEL_ERROR

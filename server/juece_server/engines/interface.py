@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from numpy.typing import NDArray
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.reads import Encoder, Marks, Network, Pointer, Whole
+
+if TYPE_CHECKING:
+    from juece_server.model.span_head import SpanHead
 
 Floats = NDArray[np.float32]
 Pointing = Callable[[Floats, Marks], Floats]  # from a prompt's hidden states to its options' logits
@@ -133,6 +136,15 @@ def load_base(checkpoint: Checkpoint, network: Network, options: EngineOptions) 
 def load_pointer_head(checkpoint: Checkpoint, options: EngineOptions) -> Pointing:
     head: Pointing = _loader(checkpoint, options, "load_pointer_head")(checkpoint)
     return head
+
+
+def load_span_head(checkpoint: Checkpoint, options: EngineOptions) -> "SpanHead":
+    """It runs on the arrays of the engine's `span_arrays`, or else on NumPy's."""
+    from juece_server.model.span_head import SpanHead  # SciPy is slow to import
+
+    assert checkpoint.decision.extraction
+    arrays = getattr(_module(checkpoint, options), "span_arrays", None)
+    return SpanHead(checkpoint.head_files, checkpoint.decision.extraction, arrays and arrays(options))
 
 
 def _loader(checkpoint: Checkpoint, options: EngineOptions, function: str) -> Any:

@@ -12,6 +12,7 @@ from juece_server.engines.interface import (
     load_base,
     load_engine,
     load_pointer_head,
+    load_span_head,
 )
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import DecisionConfig
@@ -80,9 +81,7 @@ def _head(setup: Setup) -> tuple[Callable[..., Any] | None, int]:
         return load_pointer_head(checkpoint, setup.options), checkpoint.config["hidden_size"]
     if not (checkpoint.head and extraction):
         return None, 0
-    from juece_server.model.span_head import SpanHead  # SciPy is slow to import
-
-    head, width = SpanHead(checkpoint.head_files, extraction), extraction.head.hidden_size
+    head, width = load_span_head(checkpoint, setup.options), extraction.head.hidden_size
     if width != checkpoint.config.get("hidden_size", width):
         raise LoadError(f"the span head is for a model of width {width}, which this one is not")
     return head.find, width

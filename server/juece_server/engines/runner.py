@@ -117,7 +117,7 @@ class Runner:
         for handle, parent, *_ in segments:
             paths[handle] = (*(() if parent is None else paths[parent]), outputs.hidden[handle].copy())
         reply: Reply = [
-            _look(model, np.concatenate(paths[handle]), spans) if spans else _finite(outputs.logits[handle])
+            _look(model, paths[handle], spans) if spans else _finite(outputs.logits[handle])
             for handle, spans in order.readouts
         ]
         for handle in [*order.plan.free, *(segment.handle for segment in segments if not segment.keep)]:
@@ -130,10 +130,12 @@ def _is_crowded(models: Iterable[Loaded]) -> bool:
     return len({one.description.base for one in models if one.description.capacity.token_bytes}) > 1
 
 
-def _look(model: Loaded, states: Floats, layout: Layout) -> Output:
+def _look(model: Loaded, pieces: Sequence[Floats], layout: Layout) -> Output:
     assert model.head
-    found = model.head(states, layout)
-    return _finite(found) if isinstance(layout, Marks) else found
+    if isinstance(layout, Marks):
+        return _finite(model.head(np.concatenate(pieces), layout))
+    spans: Output = model.head(pieces, layout)
+    return spans
 
 
 def _finite(logits: Floats) -> list[float] | None:

@@ -7,6 +7,7 @@ import torch
 from safetensors import SafetensorError
 
 from juece_server.engines.interface import Engine, EngineOptions, Pointing
+from juece_server.engines.torch.arrays import TorchArrays
 from juece_server.engines.torch.check import check_in_miniature, describe
 from juece_server.engines.torch.devices import choose_device, choose_precision
 from juece_server.engines.torch.kernels import Kernels
@@ -43,6 +44,10 @@ def load_base(
     """Bare weights, and a function that gives the engine of each model on them."""
     sites = Sites()
     return Base(checkpoint, load(checkpoint, network, options, sites), sites)
+
+
+def span_arrays(options: EngineOptions) -> TorchArrays:
+    return TorchArrays(choose_device(options.device))
 
 
 def load_pointer_head(checkpoint: Checkpoint) -> Pointing:

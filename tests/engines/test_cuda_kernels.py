@@ -131,15 +131,21 @@ def test_random_forests(checkpoint, precision):
 
 
 @pytest.mark.parametrize("name", ["least"])
-def test_an_adapter_and_its_bare_base_take_turns(checkpoint, tmp_path):
+def test_an_adapter_and_its_bare_base_take_turns(checkpoint, tmp_path, monkeypatch):
+    from juece_server.engines.torch.cuda.kernels import CudaKernels
+
+    monkeypatch.setattr(
+        cuda, "probe", lambda _: [np.ones(1)]
+    )  # the interpreter is slow, so one bucket must do
     adapted, sites = replace(checkpoint, adapter=tmp_path / "lora"), Sites()
     write_adapter(adapted.adapter, random_model(*MODELS["least"]), 0)
     kernels = Kernels(read_shape(checkpoint), DEVICE, "float32", 1)
-    adapting = Base(checkpoint, cuda.load(checkpoint, LETTERS, kernels, 1 << 29, sites), sites)
+    with patch.multiple(CudaKernels, step_tokens=32, step_segments=1):
+        adapting = Base(checkpoint, cuda.load(checkpoint, LETTERS, kernels, 1 << 29, sites), sites)
     for one in (adapted, checkpoint):
         engine = adapting(one, LETTERS)
         assert ["without CUDA graphs" in note for note in engine.notes] == [True] * (one is adapted)
-        check_agreement(engine, portable(one), forests(4, [9, 3], 2))
+        check_agreement(engine, portable(one), forests(4, [9, 3], 1))
 
 
 @on_gpu

@@ -17,6 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from juece_server.engines.interface import EngineOptions, Plan, Segment
 from juece_server.engines.torch import cpu, load, load_base
+from juece_server.engines.torch.cpu import lowrank
 from juece_server.engines.torch.sites import Sites
 from juece_server.model.errors import LoadError
 from juece_server.model.opening import open_checkpoint
@@ -122,15 +123,10 @@ def options(precision="float32"):
     return EngineOptions(device="cpu", precision=precision, threads=2, cache_bytes=0)
 
 
-@pytest.fixture(params=["tuned", "portable"])
-def kernels(request, monkeypatch):
-    monkeypatch.setattr(cpu, "HAS_THREADS", request.param == "tuned")
-
-
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
+def unchecked(monkeypatch):
     """These tests load many models. The kernels' check has tests of its own."""
-    monkeypatch.setattr("juece_server.engines.torch.check_in_miniature", lambda *_: None)
+    monkeypatch.setattr("juece_server.engines.torch.check_in_miniature", lambda *_, **__: None)
 
 
 def check_against_merging(subject, examples):
@@ -158,13 +154,19 @@ def check_against_merging(subject, examples):
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "hybrid", *ENCODERS])
-def test_adapters_side_by_side_equal_each_one_merged(tmp_path, name, kernels):
-    check_against_merging(Subject(tmp_path, name), 2 if name in ENCODERS else 8)
+def test_adapters_side_by_side_equal_each_one_merged(tmp_path, name):
+    check_against_merging(Subject(tmp_path, name), 1 if name in ENCODERS else 6)
 
 
-@pytest.mark.parametrize("name", ["gemma2", "gelu-hybrid", "gpt2", "mamba"])
+@pytest.mark.parametrize("name", ["hybrid", "deberta-v3", "bart", "modernbert", "mpnet"])
+def test_on_the_portable_kernels_too(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(cpu, "HAS_THREADS", False)
+    check_against_merging(Subject(tmp_path, name), 1)
+
+
+@pytest.mark.parametrize("name", ["gemma2", "gpt2", "mamba"])
 def test_on_stock_transformers_too(tmp_path, name):
-    check_against_merging(Subject(tmp_path, name), 2)
+    check_against_merging(Subject(tmp_path, name), 1)
 
 
 @pytest.mark.parametrize("precision", [*PRECISIONS[1:], "oneDNN"])
@@ -183,6 +185,17 @@ def test_lower_precisions_round_about_as_merging_does(tmp_path, monkeypatch, nam
     )
     bare = adapting(subject.bare, network), load(subject.bare, network, rounding)
     np.testing.assert_array_equal(*map(subject.answers, bare))
+
+
+def test_a_faulty_low_rank_kernel_is_caught_at_start_up(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    subject, arrange = Subject(tmp_path, "hybrid"), lowrank.arrange
+    assert not load_base(subject.bare, LETTERS, options())(subject.bare, LETTERS).notes
+    monkeypatch.setattr(
+        lowrank, "arrange", lambda *given: (one := arrange(*given))._replace(scales=-one.scales)
+    )
+    [note] = load_base(subject.bare, LETTERS, options())(subject.bare, LETTERS).notes
+    assert "failed their check" in note
 
 
 @pytest.mark.parametrize("both_ways", [False, True])

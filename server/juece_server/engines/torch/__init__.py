@@ -126,7 +126,7 @@ def _load_causal(
         fault = f"they need {missing}"
     else:
         try:
-            check_in_miniature(checkpoint, kernels)
+            check_in_miniature(checkpoint, kernels, adapted=bool(sites))
         except Exception as error:
             fault = f"they failed their check with {describe(error)}"
         else:

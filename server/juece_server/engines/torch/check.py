@@ -1,13 +1,16 @@
 """A small batch that takes every way through the kernels, and how closely two paths must agree on it."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from juece_server.engines.interface import Floats, Plan, Segment
+from juece_server.engines.torch.adapter import Factors
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.packed import PackedEngine
+from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.engines.torch.weights import RandomWeights
 from juece_server.model.checkpoint import Checkpoint
 
@@ -15,6 +18,7 @@ from juece_server.model.checkpoint import Checkpoint
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1, torch.int8: 0.25}
 
 _NARROW = 272  # more than one block of a product, and no multiple of it
+_RANK = 5
 
 # For each plan: handle, parent, tokens, keep. The scheduler's handles are never negative.
 _PLANS = (
@@ -53,7 +57,7 @@ def difference(tuned: list[Floats], portable: list[Floats]) -> float:
         )
 
 
-def check_in_miniature(checkpoint: Checkpoint, kernels: Kernels) -> None:
+def check_in_miniature(checkpoint: Checkpoint, kernels: Kernels, adapted: bool = False) -> None:
     """Compare their class with plain torch, on a narrow model with their heads.
 
     The real one would take a CPU as long again to load, and twice the memory.
@@ -64,10 +68,22 @@ def check_in_miniature(checkpoint: Checkpoint, kernels: Kernels) -> None:
 
     def states(kind: type[Kernels], precision: str) -> list[Floats]:
         small = kind(shape, kernels.device, precision, kernels.threads)
-        return probe(PackedEngine(checkpoint, [0], small, 0, RandomWeights))
+        sites = Sites()
+        engine = PackedEngine(checkpoint, [0], small, 0, RandomWeights, sites if adapted else None)
+        sites.at_work = sites.prepare(_random_adapter(checkpoint, sites))
+        return probe(engine)
 
     dtype = getattr(torch, kernels.precision)
     compare(states(type(kernels), kernels.precision), states(Kernels, "float32"), dtype)
+
+
+def _random_adapter(checkpoint: Checkpoint, sites: Sites) -> Taken:
+    read = RandomWeights(checkpoint, ExitStack()).read
+    factors = {
+        name: Factors(read(name, _RANK, inputs), read(name, outputs, _RANK), _RANK / 2)
+        for name, ((outputs, inputs), _) in sites.layers.items()
+    }
+    return Taken(factors, None)
 
 
 def compare(tuned: list[Floats], portable: list[Floats], dtype: torch.dtype) -> None:

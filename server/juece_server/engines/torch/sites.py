@@ -43,12 +43,12 @@ class Piece(NamedTuple):
 class Sites:
     def __init__(self) -> None:
         self.at_work: Sequence[Any] = ()  # what `prepare` gave; nothing for the bare base
-        self._layers: dict[str, tuple[Sequence[int], bool]] = {}
+        self.layers: dict[str, tuple[Sequence[int], bool]] = {}
         self._preparers: list[Callable[[Taken], Any]] = []
 
     def layer(self, name: str, shape: Sequence[int], transposed: bool = False) -> Source:
         """Let adapters have factors for this layer. A transposed one's weight is [inputs, outputs]."""
-        self._layers[name] = shape, transposed
+        self.layers[name] = shape, transposed
         return Source(self, name, torch.arange(shape[transposed], dtype=torch.int32))
 
     def add(self, prepare: Callable[[Taken], T | None]) -> Callable[[], T | None]:
@@ -59,7 +59,7 @@ class Sites:
 
     def take(self, adapter: Adapter) -> Taken:
         found = {}
-        for name, (shape, transposed) in self._layers.items():
+        for name, (shape, transposed) in self.layers.items():
             if factors := adapter.take(name, torch.empty(()).expand(*shape)):
                 down, up, alpha = factors
                 found[name] = factors if transposed == adapter.flipped else Factors(up.T, down.T, alpha)
@@ -71,7 +71,7 @@ class Sites:
 
     def clear(self) -> None:
         """Sites and their preparers refer to each other, which would keep a dropped model in memory."""
-        self._layers.clear()
+        self.layers.clear()
         self._preparers.clear()
 
 

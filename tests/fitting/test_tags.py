@@ -2,8 +2,13 @@ import grpc
 import pytest
 
 from juece import Answer, InvalidArgumentError, Noul, Tags
+from juece.evaluation.gold import as_distribution
+from juece.evaluation.records import Record
+from juece.requests import as_ask
 from juece.v1 import decision_pb2 as pb
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
+from juece_cli.train import _with_nouls
+from juece_server.tasks.tags import as_nouls
 
 STATE, ASKED = "太过分了，我要退款", "有哪些情绪？"
 CRITERIA = {"joy": "高兴", "anger": None, "deep_fear": ""}
@@ -72,3 +77,11 @@ def test_the_wire_lists_the_given_tags(server):
     request = pb.DecideRequest(state=pb.Value(text=STATE), questions=[pb.Question(name="q", tags=tags)])
     with grpc.insecure_channel(server.target) as channel:
         assert DecisionServiceStub(channel).Decide(request).answers[0].tags.keys == ["b"]
+
+
+def test_training_gets_the_nouls_that_serving_asks():
+    tags, other = as_ask("q", FEELINGS), as_ask("n", Noul("?"))
+    gold = {tags: as_distribution({"deep_fear": 0.25, "joy": 1}, tags), other: {"true": 1.0}}
+    labels = [{"true": 1}, {"false": 1}, {"false": 0.75, "true": 0.25}]
+    expected = dict(zip(as_nouls([tags])["q"], labels, strict=True)) | {other: {"true": 1}}
+    assert _with_nouls(Record("1", "", "", STATE, gold)).gold == expected

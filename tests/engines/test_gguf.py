@@ -197,6 +197,19 @@ def test_a_state_gets_its_own_call_only_if_that_pays(
         assert sizes == later_calls
 
 
+def test_ends_of_about_one_length_share_a_call(cramped, monkeypatch):
+    lengths = {50: False, 45: False, 44: True, 30: False}  # whether it is kept, and so cannot be padded
+    expected = [alone(cramped, range(length))[0] for length in lengths]
+    sizes, decode = [], llama_cpp.llama_decode
+    monkeypatch.setattr(
+        llama_cpp, "llama_decode", lambda c, batch: sizes.append(batch.n_tokens) or decode(c, batch)
+    )
+    segments = [Segment(next(handles), None, 0, tuple(range(n)), keep, True) for n, keep in lengths.items()]
+    logits = cramped.run(Plan(segments, [segments[2].handle]))().logits
+    assert sizes == ([100, 44, 30] if cramped._context._model.recurrent else [169])
+    np.testing.assert_allclose([logits[one.handle] for one in segments], expected, atol=TOLERANCE)
+
+
 def test_running_out_of_cells_is_a_memory_error_and_leaves_the_engine_whole(cramped):
     before, _ = alone(cramped, range(256))
     segments = [Segment(next(handles), None, 0, tuple(range(512)), keep=True) for _ in range(6)]

@@ -19,7 +19,7 @@ class GgufEngine:
 
     A plan needs at most `max_states + step_segments` of them: a sequence that is not kept when the plan
     ends lives only while a segment runs on it, or waits to continue from it. Each sequence may hold
-    OWED_TOKENS cells that another holds too.
+    OWED_TOKENS cells that another holds too, or that pad it.
     """
 
     name = "gguf"
@@ -52,7 +52,8 @@ class GgufEngine:
                     )
                     if segment.handle not in self._deferred:
                         work.append((sequence, segment))
-                self._context.decode(work, outputs)
+                ends = {one.handle for one in wave if not (one.keep or children[one.handle])}
+                self._context.decode(work, outputs, ends)
         except BaseException:
             doomed.update(segment.handle for segment in plan.segments)
             raise

@@ -3,13 +3,14 @@
 import ctypes
 import os
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Container, Sequence
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
+from juece_server.engines.gguf.pages import NewBuffers
 from juece_server.engines.interface import Floats, Outputs, Segment
 from juece_server.model.errors import LoadError
 
@@ -19,6 +20,7 @@ with patch.dict(os.environ, GOMP_SPINCOUNT="300"):
     import llama_cpp
 
 _PASS_TOKENS = 640  # sizes the work buffers; llama.cpp cuts a larger call into several passes
+_MOST_PADDING = 12  # tokens; a call that reads logits costs more than these
 _ERROR = 4  # GGML_LOG_LEVEL_ERROR
 _errors: deque[str] = deque(maxlen=64)
 
@@ -53,6 +55,14 @@ class Model:
         params.load_mode, params.lazy_mode = llama_cpp.LLAMA_LOAD_MODE_NONE, llama_cpp.LLAMA_LAZY_MODE_OFF
         params.split_mode = llama_cpp.LLAMA_SPLIT_MODE_NONE
         params.n_gpu_layers, params.main_gpu = (0, -1) if gpu is None else (-1, gpu)
+        buffers = NewBuffers()
+
+        def on_progress(share: float, _: object) -> bool:
+            if not share:  # there is room for the weights, and none is read yet
+                buffers.advise()
+            return True
+
+        params.progress_callback = llama_cpp.llama_progress_callback(on_progress)
         _errors.clear()
         pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not pointer:
@@ -96,7 +106,8 @@ class Context:
         params.pooling_type = llama_cpp.LLAMA_POOLING_TYPE_NONE
         if self._cheap_hidden:
             params.n_outputs_max = sequences
-        pointer = llama_cpp.llama_init_from_model(model.pointer, params)
+        buffers, pointer = NewBuffers(), llama_cpp.llama_init_from_model(model.pointer, params)
+        buffers.advise()
         if not pointer:
             raise LoadError(f"llama.cpp cannot make room for {cells:,} tokens: {_cause()}")
         self._pointer = pointer
@@ -125,26 +136,38 @@ class Context:
         else:
             llama_cpp.llama_set_embeddings(self._pointer, wanted)
 
-    def decode(self, work: Sequence[tuple[int, Segment]], outputs: Outputs) -> None:
-        """Append each segment to its sequence, and add what it asks for to `outputs`."""
+    def decode(
+        self, work: Sequence[tuple[int, Segment]], outputs: Outputs, ends: Container[int] = ()
+    ) -> None:
+        """Append each segment to its sequence, and add what it asks for to `outputs`.
+
+        Nothing continues from the handles in `ends`, so those may be padded.
+        """
+        if not self._model.recurrent or self._model.gpu is not None:
+            if work:
+                self._call(work, outputs)
+            return
         # llama.cpp slices recurrent sequences into passes of equal length. On a CPU the slivers left over
         # cost more than a call for each length.
-        apart = self._model.recurrent and self._model.gpu is None
-        calls = defaultdict(list)
-        for sequence, segment in work:
-            calls[len(segment.tokens) if apart else 0].append((sequence, segment))
-        for call in calls.values():
-            self._call(call, outputs)
+        calls: dict[int, list[tuple[int, Segment]]] = {}
+        for sequence, segment in sorted(work, key=lambda one: -len(one[1].tokens)):
+            length, room = len(segment.tokens), _MOST_PADDING * (segment.handle in ends)
+            padded = next((other for other in calls if other <= length + room), length)
+            calls.setdefault(padded, []).append((sequence, segment))
+        for length, call in calls.items():
+            self._call(call, outputs, length)
 
-    def _call(self, work: Sequence[tuple[int, Segment]], outputs: Outputs) -> None:
+    def _call(self, work: Sequence[tuple[int, Segment]], outputs: Outputs, length: int = 0) -> None:
+        """Shorter segments than `length` are padded to it."""
         batch, row, rows = self._batch, 0, []
         for sequence, segment in work:
             rows.append(range(row, row + len(segment.tokens)))
-            for position, token in enumerate(segment.tokens, segment.start):
+            padding = (0,) * (length - len(segment.tokens))
+            for position, token in enumerate(segment.tokens + padding, segment.start):
                 batch.token[row], batch.pos[row], batch.logits[row] = token, position, False
                 batch.n_seq_id[row], batch.seq_id[row][0] = 1, sequence
                 row += 1
-            batch.logits[row - 1] = segment.logits
+            batch.logits[rows[-1][-1]] = segment.logits
         batch.n_tokens = row
 
         status = llama_cpp.llama_decode(self._pointer, batch)

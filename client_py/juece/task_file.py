@@ -29,7 +29,7 @@ class Task:
     types: Types | None = None
     threshold: float = 0.0  # the least score of an extracted span
     orders: int = 1
-    tournament: Mapping[str, int] | None = None  # the arguments, if the one question is to be played
+    tournament: Mapping[str, Any] | None = None  # the arguments, if the one question is to be played
     subject: str | None = None  # for relations: the column that says whom each row's types are about
 
     @property

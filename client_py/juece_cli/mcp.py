@@ -37,8 +37,9 @@ def mcp(client: Client, source: str | None, tools: Path | None, shortlist: str |
     if not source:
         asyncio.run(_serve(lambda: client, catalogue, shortlist))
         return
-    if click.get_current_context().get_parameter_source("target") is ParameterSource.COMMANDLINE:
-        raise click.UsageError("give MODEL or --target, not both")
+    given = click.get_current_context().get_parameter_source
+    if ParameterSource.COMMANDLINE in (given("target"), given("model")):
+        raise click.UsageError("give MODEL or --target, not both; --model is for a server too")
     try:
         from juece_server.pipeline import Pipeline
     except ModuleNotFoundError:

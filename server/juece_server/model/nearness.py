@@ -26,7 +26,8 @@ from juece_server.model.wording import option_line
 # Chosen on the train files of MetaTool and HWU64, for four embedding models at once.
 MEANING = 1.2  # the logit for each standard deviation of the yardstick's cosines
 SPELLING = 10.0  # the logit for a cosine of 1 between character n-grams
-OTHERWISE = 2.0  # the logit that an option must beat, if another stands for "none of these"
+CHANCE = 0.6  # the logit that a state gains by chance as it doubles, from 16 bytes to 256
+OTHERWISE = 2.75  # the logit that an option must beat, if another stands for "none of these"
 YARDSTICK = (
     "get tide table: Returns the times of high and low water at a given harbour.",
     "renew library loan: Extends the due date of a book that the user has borrowed.",
@@ -53,7 +54,7 @@ YARDSTICK = (
     "knitting pattern: Generates instructions for a scarf or a sweater.",
     "grade exam: Marks a student's answers and returns the score.",
 )
-METHOD = "shortlist-v1", MEANING, SPELLING, OTHERWISE, YARDSTICK  # for the fingerprint
+METHOD = "shortlist-v1", MEANING, SPELLING, CHANCE, OTHERWISE, YARDSTICK  # for the fingerprint
 
 _LEAST_SPREAD = 0.005  # a model that tells no texts apart must not look sure
 _JOINT = re.compile(
@@ -97,7 +98,8 @@ class Nearness:
             places, values = tf_idf(text, index.known, index.rarity)
             cosines = self._finish(list(islice(outputs, len(reads)))) @ index.vectors.T
             logits = MEANING / index.spread * cosines + SPELLING * (values @ index.holders[places])
-            found.append(logits[:, :count] - logits[:, count:].mean(1, keepdims=True))
+            chance = CHANCE * np.log2(np.clip(len(text.encode()), 16, 256) / 64)
+            found.append(logits[:, :count] - logits[:, count:].mean(1, keepdims=True) - chance)
         return np.concatenate(found).max(0).tolist(), len(parts[0][1])
 
     def _index(self, options: Described, scope: str) -> Task[_Index]:

@@ -18,5 +18,6 @@ async def shortlisted(
     with near.held(), decider.held():  # so a reload between the two rounds changes neither
         result = await run(near, request)
         if decider is not near:
-            result = blend(result, await run(decider, final_of(request, result)), decider.family.trust)
+            decided = await run(decider, final_of(request, result))
+            result = blend(result, decided, decider.family.trust, request.otherwise)
     return with_method(request, result, decider.family.trust)

@@ -18,6 +18,7 @@ from juece_server.tasks.rounds import ranked, ranking
 
 MAX_FINALISTS = 25
 SHARPNESS = 1.25  # two models that agree are surer than their mean
+DOUBT = 0.8  # added to the deciding model's logit for "none of these", which it picks too seldom
 
 
 def draw(request: TournamentRequest, family: Family, scope: str) -> Task[TournamentResult]:
@@ -49,11 +50,13 @@ def final_of(request: TournamentRequest, drawn: TournamentResult) -> DecideReque
     return DecideRequest(request.state, (request.question._replace(options=finalists),))
 
 
-def blend(drawn: TournamentResult, decided: DecideResult, trust: float) -> TournamentResult:
+def blend(drawn: TournamentResult, decided: DecideResult, trust: float, otherwise: str) -> TournamentResult:
     """Each model errs where the other does not, so both have a say in the final."""
     (answer,) = decided.answers.values()
     near = drawn.answer.probabilities
     logs = np.log(np.maximum([list(near.values()), [answer.probabilities[key] for key in near]], 1e-300))
+    if otherwise:
+        logs[1, list(near).index(otherwise)] += DOUBT
     final = _shares(dict(zip(near, SHARPNESS * ([1 - trust, trust] @ logs), strict=True)))
     return replace(
         drawn,
@@ -69,7 +72,7 @@ def blend(drawn: TournamentResult, decided: DecideResult, trust: float) -> Tourn
 
 
 def with_method(request: TournamentRequest, result: TournamentResult, trust: float) -> TournamentResult:
-    method = xxhash.xxh32_hexdigest(repr((METHOD, SHARPNESS, trust, request.finalists)).encode())
+    method = xxhash.xxh32_hexdigest(repr((METHOD, SHARPNESS, DOUBT, trust, request.finalists)).encode())
     return replace(result, fingerprint=f"{result.fingerprint}+{method}")
 
 

@@ -140,7 +140,8 @@ def test_the_file_is_read_as_it_was_typed(tmp_path, encoding):
 
 MISTAKES = {
     "has no settings": "# nothing",
-    "line 2, column": "teams:\n  a: {key: *secret}",
+    "line 2: found undefined alias": "teams:\n  a: {key: *secret}",
+    r"line 2: found character '\\t'": "models:\n\ta: starter",
     "modles: Juece does not know": "modles: {a: starter}",
     "'a' is given twice": "models:\n  a: starter\n  a: other",
     "models.a.source": "models:\n  a:",

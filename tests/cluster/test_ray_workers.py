@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -117,10 +116,9 @@ def test_an_input_that_breaks_the_engine_fails_alone(two):
 
 def test_a_reload_fits_in_a_full_cluster(two):
     before, old = two.client.info().fingerprint, actors(two.head) + actors(two.other)
-    configure(two.model, temperature=3)
-    two.server.process.send_signal(signal.SIGHUP)
-    until(lambda: two.client.decide("x", QUESTIONS).fingerprint != before)
-    until(lambda: all(map(is_gone, old)))
+    configure(two.model, max_length=2000)  # which the workers must know of
+    assert two.server.reload() and two.client.decide("x", QUESTIONS).fingerprint != before
+    assert actors(two.head) + actors(two.other) == old
 
 
 def test_a_node_never_serves_other_files_under_the_old_fingerprint(two):

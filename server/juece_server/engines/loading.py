@@ -69,7 +69,9 @@ def load(setup: Setup, others: Iterable[Loaded]) -> Loaded:
 
 def bare(checkpoint: Checkpoint) -> Checkpoint:
     """Its base model, with room for the prompts of any usual adapter."""
-    longest = max(checkpoint.decision.max_length, DecisionConfig().max_length)
+    usual = DecisionConfig().max_length
+    window = checkpoint.config.get("sliding_window") or usual  # past which the fast path would be lost
+    longest = max(checkpoint.decision.max_length, min(usual, window))
     decision = DecisionConfig(max_length=longest, layers=checkpoint.decision.layers)
     return replace(checkpoint, adapter=None, head=None, decision=decision)
 

@@ -63,8 +63,10 @@ class Runner:
             self._free(own)
             for handle in own:
                 self._hidden.pop(handle, None)
+            base = model.description.base
             del model
-            gc.collect()
+            if all(other.description.base != base for other in self.models.values()):
+                gc.collect()  # which holds up the next step, but a network may have cycles
             release_heap()
 
     def start(self, order: Order) -> Callable[[], Reply | None]:

@@ -20,6 +20,7 @@ from juece_server.workers.opened import Source
 ALIAS = "jev-latest"  # what the System One SDKs ask for by default
 UNNAMED = ""  # stands for the model that goes by its checkpoint's name
 _NAME = re.compile(r"\w[\w.:/+@-]{0,127}")
+_QUOTED = re.compile(r" '[^']{3,}'")  # more than one character
 
 
 @dataclass(frozen=True)
@@ -121,9 +122,10 @@ def _read(file: Path) -> _File:
     try:
         document = parse_yaml(file.read_bytes())
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"at line {mark.line + 1}, column {mark.column + 1}" if mark else "in UTF-8"
-        raise LoadError(f"{file} is not valid YAML {where}") from None
+        if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark):
+            raise LoadError(f"{file} is not text in UTF-8") from None
+        cause = _QUOTED.sub("", error.problem or "")
+        raise LoadError(f"{file} is not valid YAML at line {mark.line + 1}: {cause}") from None
     except (OSError, InvalidArgumentError, ValueError, RecursionError) as error:
         raise LoadError(f"cannot read {file}: {error}") from None
     if not isinstance(document, dict) or not document:  # which is also how it looks while it is being written

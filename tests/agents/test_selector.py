@@ -87,6 +87,7 @@ def test_bad_settings_are_named(selector):
     for message, attempt in {
         "tier must be read, write or money": lambda: Tool.of(book, "Money"),
         "money must be a number from 0 to 1": lambda: Gate(money=85),
+        "no_tool_weight must be": lambda: ToolSelector(selector.client, no_tool_weight=0),
         "limit must be at least 1": lambda: selector.rank("hello", [book], limit=0),
         "must be an AsyncClient, not Client": lambda: AsyncToolSelector(selector.client),
     }.items():
@@ -117,6 +118,14 @@ def test_no_tool_is_in_the_final(selector, asked, count):
     assert bool(groups) == (count > 15)
     best, *rest = selector.rank(script({last: 0.6, "no_tool": 0.4}), tools)
     assert (best.tool, best.score, len(rest)) == (tools[-1], pytest.approx(0.6), min(count - 1, 4))
+
+
+def test_the_odds_of_no_tool_can_be_set(selector):
+    def scores(weight):
+        weighing = ToolSelector(selector.client, no_tool_weight=weight)
+        return [match.score for match in weighing.rank(script({"book": 3, "no_tool": 1}), [book])]
+
+    assert (scores(2), scores(4)) == ([pytest.approx(0.6)], [])
 
 
 def test_no_tools_need_no_model(selector, asked):

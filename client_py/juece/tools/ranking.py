@@ -41,7 +41,9 @@ class Ranking:
         return bool(self.matches) and self.matches[0].score > self.answer.probabilities[NO_TOOL]
 
 
-async def rank(asker: Asker, tools: Mapping[str, Tool], shortlist: str | None) -> Ranking:
+async def rank(
+    asker: Asker, tools: Mapping[str, Tool], shortlist: str | None, no_tool_weight: float
+) -> Ranking:
     descriptions = {key: one_line(tool.description) for key, tool in tools.items()}
     if not tools:
         weights = {NO_TOOL: 1.0}
@@ -56,6 +58,7 @@ async def rank(asker: Asker, tools: Mapping[str, Tool], shortlist: str | None) -
     else:
         rounds = _Rounds(asker, descriptions, min(GROUP_SIZE, info.limits.max_direct_options))
         weights = await rounds.weigh(list(tools))
+    weights[NO_TOOL] *= no_tool_weight
     total = sum(weights.values())
     scores = {key: weights[key] / total for key in (*tools, NO_TOOL)}
     matches = sorted((Match(tool, scores[key]) for key, tool in tools.items()), key=lambda one: -one.score)

@@ -28,6 +28,7 @@ class _Selector(Generic[C]):
     client: C
     _: KW_ONLY
     shortlist: str | None = None  # a served embedding model, which picks the few tools that are read
+    no_tool_weight: float = 1.0  # multiplies the odds of "no tool"
     gate: Gate = field(default_factory=Gate)
     wording: Wording | None = None  # by default Chinese if the request has Chinese characters, else English
 
@@ -37,6 +38,8 @@ class _Selector(Generic[C]):
         kind, wanted = self._takes
         if not isinstance(self.client, kind):
             raise wrong_type(self.client, f"the client of {type(self).__name__}", wanted)
+        if not (isinstance(self.no_tool_weight, int | float) and 1e-9 <= self.no_tool_weight <= 1e9):
+            raise InvalidArgumentError("no_tool_weight must be a number from 1e-9 to 1e9")
 
     async def _rank(self, request: Json, tools: Iterable[object], limit: int) -> list[Match]:
         if not as_count(limit, "limit"):
@@ -68,7 +71,7 @@ class _Selector(Generic[C]):
 
         async def attempt() -> T:
             asker = Asker(self.client, request, self.wording)
-            return await then(asker, await rank(asker, tools, self.shortlist))
+            return await then(asker, await rank(asker, tools, self.shortlist, self.no_tool_weight))
 
         for _ in range(RESTARTS):
             with suppress(ReloadedError):

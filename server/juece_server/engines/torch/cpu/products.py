@@ -40,15 +40,18 @@ from juece_server.engines.torch.cpu.simd import (
     in_halves,
     inline,
     load,
+    load_rows,
     magnitude,
     maximum,
     next_job,
     offsets_of,
     prefetch,
     prefetch_all,
+    side_of,
     sigmoid_times,
     spread,
     store,
+    store_rows,
     strand_length,
     strand_peak,
     to_float,
@@ -170,26 +173,44 @@ def _multiply(
             ahead = at(weights, panel, block + 1)
             if block == blocks - 1:
                 job = next_job(counter)
-                ahead = at(weights, job if job < whole else whole + (job - whole) % (panels - whole))
-                fetch_change(up, reach, job // parts)
-            for tile in range(first, end):
-                a, sums = at(inputs, block, tile * ROWS), at(scratch, thread, tile * TILE)
-                if block == 0:
-                    start = fill(load(at(bias, panel * WIDE), WIDE), TILE)
-                    store(sums, add_change(start, low, up, reach, panel, tile * ROWS, ending == GATED))
-                if block == blocks - 1:
-                    lanes = HALF if ending == GATED else WIDE
-                    for row in range(tile * ROWS, tile * ROWS + ROWS):
-                        prefetch_all(at(out, row, panel * lanes), lanes)
+                following = job if job < whole else whole + (job - whole) % (panels - whole)
+                ahead = at(weights, following)
+                fetch_change(up, reach, following)
+            for row in range(first * ROWS, end * ROWS, ROWS):
+                a, kept = at(inputs, block, row), at(scratch, thread, row * WIDE)
+                source, step = (kept, WIDE) if block else (at(bias, panel * WIDE), 0)
+                if block == 0 and len(reach):
+                    _change(kept, source, low, up, reach, panel, row, ending == GATED)
+                    source, step = kept, WIDE
                 if floating is not None:
-                    store(sums, _tile(load(sums, TILE), a, depth, b, count, ahead, pace))
+                    sums = _tile(load_rows(source, step), a, depth, b, count, ahead, pace)
                 if scales is not None:
                     scaled = to_float(_int8_tile(a, b, count, ahead, pace)) * load(floats(b), WIDE)
-                    store(sums, load(sums, TILE) + scaled * spread(at(scales, block, tile * ROWS), 1))
+                    sums = load_rows(source, step) + scaled * spread(at(scales, block, row), 1)
                 ahead = ahead + pace * count
-                if block == blocks - 1:
-                    for row in range(tile * ROWS, min(rows, tile * ROWS + ROWS)):
-                        _finish(at(scratch, thread, row * WIDE), at(out, row), panel, ending)
+                if block < blocks - 1:
+                    store(kept, sums)
+                elif ending == PLAIN:
+                    store_rows(at(out, row, panel * WIDE), out.shape[1], sums)
+                elif ending == GATED:
+                    gated = sigmoid_times(side_of(sums, 0), side_of(sums, 0) * side_of(sums, 1))
+                    store_rows(at(out, row, panel * HALF), out.shape[1], gated)
+                else:
+                    store(kept, sums)
+                    _gelu(at(out, row, panel * WIDE), out.shape[1], kept)
+
+
+@worker
+def _change(
+    out: Pointer, bias: Pointer, low: Array, up: Array, reach: Array, panel: int, row: int, gated: bool
+) -> None:
+    store(out, add_change(load_rows(bias, 0), low, up, reach, panel, row, gated))
+
+
+@worker
+def _gelu(out: Pointer, stride: int, sums: Pointer) -> None:
+    for row in range(ROWS):
+        store(out + row * stride, gelu(load(sums + row * WIDE, WIDE)))
 
 
 @inline
@@ -224,14 +245,3 @@ def _step(sums: Vector, a: Pointer, stride: int, k: int, weights: Vector, ahead:
     prefetch(ahead, 2)
     prefetch(a + ROWS * (stride + k), 1)
     return dot(sums, spread(a + k, stride), weights)
-
-
-@inline
-def _finish(sums: Pointer, out: Pointer, panel: int, ending: int) -> None:
-    if ending == GATED:
-        gate = load(sums, HALF)
-        store(out + panel * HALF, sigmoid_times(gate, gate * load(sums + HALF, HALF)))
-    elif ending == GELU:
-        store(out + panel * WIDE, gelu(load(sums, WIDE)))
-    else:
-        store(out + panel * WIDE, load(sums, WIDE))

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from juece_server.engines.torch.cpu.simd import WIDE, Array
+from juece_server.engines.torch.cpu.simd import ROWS, WIDE, Array
 from juece_server.engines.torch.memory import zeros
 
 
@@ -38,11 +38,11 @@ class Workspace(threading.local):
         return np.ndarray(shape, dtype, self._buffers[role])
 
     def _result(self, role: str, rows: int, width: int) -> tuple[Array, Tensor]:
-        """Room for whole vectors in each row, and the part that counts.
+        """Room for whole tiles of a product, and the part that counts.
 
         A further cache line between rows keeps a column from falling into a single set of the cache.
         """
-        padded = self._array(role, rows, -(-width // WIDE) * WIDE + 16)
+        padded = self._array(role, rows + ROWS, -(-width // WIDE) * WIDE + 16)[:rows]
         return padded, torch.from_numpy(padded[:, :width])
 
     def scratch(self, size: int) -> Array:

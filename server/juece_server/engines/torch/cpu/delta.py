@@ -7,6 +7,7 @@ chunk, and adds each earlier d of the chunk, times the overlap with that token's
 
 import numpy as np
 
+from juece_server.engines.torch.batch import Span
 from juece_server.engines.torch.cpu.simd import (
     LANES,
     WIDE,
@@ -50,6 +51,7 @@ _TALL_TILE, _tall_spread = _TALL * _CHUNK, spreading(_TALL, _CHUNK)
 _GROUP = 8  # tokens that stay in the first level of cache from the convolution to the norm
 _BROAD = 2 * WIDE  # so many lanes hide the latency of a sigmoid
 _PACE = 8  # floats that a step of a product fetches
+_SOURCE = Span._fields.index("source")
 _FAINT = 1e-18  # a smaller decay is 0, which keeps slow denormal numbers away
 
 
@@ -127,6 +129,12 @@ def _delta_rule(
                 saved = at(finals, thread, parent) if parent >= 0 else at(snapshots, source, layer, head)
                 _transfer(state, saved, keys, values, history, False)
 
+            # Memory is idle during the products, so they fetch later rows, and the likely next snapshot.
+            soon, left = state, 0 * rows
+            if target >= 0:
+                soon, left = at(snapshots, target, layer, head), snapshots.shape[3]
+            elif number == len(spans) - 1 and spans[0, _SOURCE] >= 0:
+                soon, left = at(snapshots, spans[0, _SOURCE], layer, head + threads), snapshots.shape[3]
             for start in range(first, first + rows, _CHUNK):
                 count = min(_CHUNK, first + rows - start)
                 even, ending = count + count % 2, start + count == first + rows
@@ -144,8 +152,6 @@ def _delta_rule(
                 _overlap(overlaps, asked, typed_as(across, scratch), words, even)
                 _fade(overlaps, decays, even)
 
-                # Memory is idle during the products, so they fetch what comes next.
-                soon = at(snapshots, target, layer, head) if ending and target >= 0 else state
                 for column in range(0, width, WIDE):
                     strip = state + column * keys
                     if paired:
@@ -161,7 +167,7 @@ def _delta_rule(
                             (at(out, start + t, head * values + column), out.shape[1]),
                         )
                         sums = _look_up(asked + 2 * t * words, before, words, rows_soon, soon)
-                        soon = soon + (_PACE * words if ending and target >= 0 else 0)
+                        soon, left = soon + _PACE * words if left > 0 else state, left - _PACE * words
                         _recall(sums, mixed + (t * width + column), width, changes, overlaps, decays, t)
                     if not ending or children or target >= 0:
                         _update(strip, written, changes, decays, keys, even, paired)

@@ -31,8 +31,8 @@ class _Product:
     ) -> None:
         self._space, self._role, self._dtype, self._gated = space, role, dtype, gate is not None
         self._ending = products.GATED if gate else products.GELU if gelu else products.PLAIN
-        self._number, self._word, self._weight_word = _TYPES[dtype]
-        self._size = np.dtype(self._number).itemsize
+        number, _, self._weight_word = _TYPES[dtype]
+        self._size = np.dtype(number).itemsize
         self._outputs, self._inputs = dense.weight.shape
         self._blocks = -(-self._inputs // BLOCK)
         self._parts = [gate, dense] if gate else [dense]  # until they are arranged
@@ -44,58 +44,45 @@ class _Product:
     def _arrange(self, height: int) -> None:
         lanes = HALF if self._gated else WIDE  # of each panel, for each part
         panels = -(-self._outputs // lanes)
-        weights = zeros([panels, self._blocks, height, len(self._parts), lanes], torch.int32)
+        weights = zeros([panels, self._blocks, height, WIDE], torch.int32)
+        halves = weights.view(panels, self._blocks, height, 2, HALF)
+        if INT8_DOT and self._dtype == torch.int8:
+            halves = weights.view(panels, self._blocks, 2, height, HALF).transpose(2, 3)
         bias = torch.zeros(panels, len(self._parts), lanes)
         for n, part in enumerate(self._parts):
             words = self._words_of(_padded(part.weight, lanes, 1))
-            weights[:, :, :, n] = words.unflatten(1, (panels, lanes)).permute(1, 0, 3, 2)
+            own = halves.chunk(len(self._parts), dim=3)[n]
+            own.copy_(words.unflatten(1, (panels, -1, HALF)).permute(1, 0, 4, 2, 3))
             if part.bias is not None:
                 bias[:, n] = F.pad(part.bias, (0, -self._outputs % lanes)).view(panels, lanes)
-        self._weights, self._bias = weights.flatten(3).numpy().view(self._weight_word), bias.flatten().numpy()
+        self._weights, self._bias = weights.numpy().view(self._weight_word), bias.flatten().numpy()
         self._parts = []
 
     def _words_of(self, weight: Tensor) -> Tensor:
         """[blocks, outputs, height]"""
         raise NotImplementedError
 
-    def _pack(self, x: Tensor, factors: Array, steps: Array = None) -> tuple[Array, Array]:
-        space, rows = self._space, x.shape[0]
-        padded = -(-rows // ROWS) * ROWS
-        packed = space.array("packed", self._blocks, padded, BLOCK, dtype=self._number)
-        scales = None if factors is None else space.array("scales", self._blocks, padded)
-        products.pack(
-            space.threads,
-            *address(x),
-            rows,
-            self._inputs,
-            factors,
-            packed,
-            scales,
-            steps,
-            space.scratch(self._blocks * BLOCK),
-        )
-        return packed, scales
-
     def _multiply(self, x: Tensor, factors: Array, words: int) -> Tensor:
         space, rows = self._space, x.shape[0]
-        out, result = space.result(self._role, rows, self._outputs)
+        result, room = space.once(_room, self._role, rows, self._outputs, self._blocks, self._dtype)
         if rows:
-            packed, scales = self._pack(x, factors)
-            inputs = packed.view(self._word)
-            scratch = space.scratch((rows + ROWS) * WIDE)
-            given = (
-                inputs,
-                scales,
-                rows,
-                words,
-                scales is None or None,
-                self._weights,
-                self._bias,
-                self._ending,
-                *lowrank.lowered(space, x, self._change()),
-            )
-            products.multiply(space.threads, *given, out, space.counter(), scratch)
-        return result
+            products.multiply(
+                space.threads, *address(x), rows, self._inputs, factors, words, self._weights, self._bias,
+                self._ending, *lowrank.lowered(space, x, self._change()), *room,
+            )  # fmt: skip
+        return result  # type: ignore[no-any-return]
+
+
+def _room(
+    space: Workspace, role: str, rows: int, outputs: int, blocks: int, dtype: torch.dtype
+) -> tuple[Tensor, tuple[Array, ...]]:
+    """A product's result, and the last arguments of `multiply`."""
+    (number, word, _), (out, result) = _TYPES[dtype], space.result(role, rows, outputs)
+    padded = -(-rows // ROWS) * ROWS
+    packed = space.array("packed", blocks, padded, BLOCK, dtype=number)
+    scales = space.array("scales", blocks, padded) if dtype == torch.int8 else None
+    scratch = space.scratch(max(padded * WIDE, blocks * BLOCK))
+    return result, (scales is None or None, packed, packed.view(word), scales, out, space.counter(), scratch)
 
 
 class Linear(_Product):
@@ -151,9 +138,12 @@ class Int8Linear(_Product):
 
     def _words_of(self, weight: Tensor) -> Tensor:
         shape = self._blocks, len(weight), BLOCK
-        steps = None if INT8_DOT else self._space.array("steps", *shape, dtype=np.uint8)
-        packed, scales = self._pack(weight.float(), 1 / (BLOCK * self._factors), steps)
-        numbers, scales = (torch.from_numpy(x[:, : len(weight)]) for x in (packed, scales))
+        space, weight = self._space, weight.float()
+        steps = None if INT8_DOT else space.array("steps", *shape, dtype=np.uint8)
+        room = space.array("packed", *shape, dtype=np.uint8), space.array("scales", *shape[:2])
+        given = *address(weight), *weight.shape, 1 / (BLOCK * self._factors)
+        products.pack(space.threads, *given, *room, steps, space.scratch(self._blocks * BLOCK))
+        numbers, scales = map(torch.from_numpy, room)
         numbers = numbers.view(torch.int8).bitwise_xor_(-128)
         numbers[-1, :, self._last :] = 0
         scales[-1] *= BLOCK // self._last

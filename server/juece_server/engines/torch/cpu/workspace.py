@@ -24,11 +24,13 @@ class Workspace(threading.local):
         # Every layer asks for the same views, and making them takes longer than a small kernel does.
         self.array: Any = cache(self._array)
         self.result = cache(self._result)
+        self.once = cache(lambda make, *arguments: make(self, *arguments))
 
     def forget(self) -> None:
         """Drop the views of the last pass, and with them any buffer that has been outgrown."""
         self.array.cache_clear()
         self.result.cache_clear()
+        self.once.cache_clear()
 
     def _array(self, role: str, *shape: int, dtype: type[np.generic] = np.float32) -> Array:
         """A contiguous array of anything, which may overlap the others of its role."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -57,7 +58,7 @@ def fit_model(
         family = Base(checkpoint)
         engine = load_engine(checkpoint, family.network, options)
     vectors = _vectors(family, engine, _reads(family, rows, questions))
-    tensors, stored = {}, {}
+    tensors, stored = dict[str, Any](), {}
     for number, (ask, some) in enumerate(questions.items()):
         targets = np.array([[row.gold[ask].get(key, 0) for key, _ in ask.options] for row in some])
         fitted = learn(

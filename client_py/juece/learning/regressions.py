@@ -39,6 +39,7 @@ def _logistic(inverse: Floats, targets: Floats, kept: NDArray[np.bool_], exclusi
 
     The ridge's inverse is the preconditioner. It also tells how the scores move, so a step takes one product.
     """
+    weights: Floats
     weights, scores, way, moves, last = np.zeros((5, *kept.shape[:2], targets.shape[2]), np.float32)
     size: Floats = np.ones(1, np.float32)
     for _ in range(STEPS):

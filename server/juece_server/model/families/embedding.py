@@ -10,6 +10,7 @@ import xxhash
 from pydantic import TypeAdapter
 from safetensors.numpy import load_file
 
+from juece.questions import QuestionType
 from juece.requests import Ask, Described
 from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_json, read_optional, require
 from juece_server.model.encoders import EncoderFamily, Floats, Vectors, unit_length, windows
@@ -41,7 +42,7 @@ class _Module(NamedTuple):
 class Embedding(EncoderFamily):
     version = "embedding-v1"
     layout = FolderLayout(("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"))
-    question_types = ("choice", "score")  # on nouls such models are near chance
+    question_types: tuple[QuestionType, ...] = ("choice", "score")  # on nouls such models are near chance
     network = Encoder(classifies=False)
 
     def __init__(self, checkpoint: Checkpoint) -> None:

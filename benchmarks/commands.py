@@ -68,7 +68,7 @@ def text(number: int) -> str:
 def write_rows(path: Path, count: int) -> None:
     """No text is repeated. The idle engine picks each first option, which is right in 99 rows of 100."""
     with (plain := path.with_name("plain.csv")).open("w", encoding="utf-8", newline="") as file:
-        rows = ((text(n), "billing" if n % 100 else "sales", "no") for n in range(count))
+        rows = ((text(n), *(("billing", "no") if n % 100 else ("sales", "yes"))) for n in range(count))
         csv.writer(file).writerows([("text", "gold_team", "gold_urgent"), *rows])
     writer_for(path)(read_table(plain), {"id": int}).write(path, lambda row: [row.number])
     if path.suffix == ".parquet":

@@ -16,13 +16,12 @@ from benchmarks.report import table
 from juece_server import Pipeline
 from juece_server.model.span_head import SpanHead
 
-TYPES, WORDS = (3, 50, 500), (24, 474)
+TYPES, WORDS = (3, 50, 500), {24: 9, 474: 2}  # and the calls on texts of so many
 
 
 @click.command(help=__doc__)
 @click.option("--precision", default="int8", show_default=True)
-@click.option("--turns", default=2, show_default=True)
-def main(precision: str, turns: int) -> None:
+def main(precision: str) -> None:
     spent, find, rng, rows = [], SpanHead.find, random.Random(0), []
 
     def timed(*arguments):
@@ -37,7 +36,7 @@ def main(precision: str, turns: int) -> None:
         for count, words in product(TYPES, WORDS):
             types, calls, shares = [f"类{number}" for number in range(count)], [], []
             pipeline.extract("一", types)
-            for _ in range(turns):
+            for _ in range(WORDS[words]):
                 spent.clear()
                 text, start = workloads.text(rng, words), time.perf_counter()
                 pipeline.extract(text, types)

@@ -10,7 +10,7 @@ import ray
 
 from juece.api import Api
 from juece.errors import InvalidArgumentError
-from juece.labelling.columns import Columns, columns_read
+from juece.labelling.columns import Columns, columns_read, windows
 from juece.labelling.routes import Routes
 from juece.results import StreamItem
 from juece.states import Batch
@@ -53,7 +53,7 @@ class Label:
         )  # so that no row is blamed for a fault of the task
         self._fingerprint = probe.unwrap().fingerprint
         self._columns = Columns(task, (routes or Routes()).policies(task, self._fingerprint), prefix)
-        self._columns.types[f"{prefix}fingerprint"] = str
+        self._columns.types |= {self._columns.windows: int, f"{prefix}fingerprint": str}
 
     def __call__(self, batch: Any) -> Any:
         data = pa.table(batch)
@@ -71,7 +71,7 @@ class Label:
                 if item.error
                 else self._columns.answered(item.result)
             )
-            rows.append([*cells, self._fingerprint])
+            rows.append([*cells, windows(item.result) or None, self._fingerprint])
         added = enumerate(self._columns.types.items())
         return _widen(
             data,

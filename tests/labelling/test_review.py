@@ -65,7 +65,8 @@ def test_training_rows_are_unsure_varied_and_new(desk, run):
     run("review all.parquet --for training --count 20 --output one.xlsx")
     rows = read(desk / "one.xlsx")
     chosen = {row["text"] for row in rows}
-    assert len(chosen) == 20 and not any(map(topics, chosen)) and len(chosen.intersection(near)) <= 3
+    sure = sum(map(bool, map(topics, chosen)))  # only the third that is drawn at random can be
+    assert len(chosen) == 20 and 0 < sure <= 6 and len(chosen.intersection(near)) <= 3 + 6 - sure
     assert len({row["team_model_suggests"] for row in rows}) == 3
     save(desk / "one.csv", [row | {"team": "faults"} for row in rows])
     run("review all.parquet --for training --count 20 --checked one.csv --output two.xlsx")
@@ -163,9 +164,15 @@ def test_a_person_may_answer_one_question_of_several():
     assert (row.team, row.team_by, row.team_route) == ("billing", "model", "review")
 
 
-def test_labels_that_are_no_persons_or_disagree_are_refused():
+def test_labels_that_differ_are_votes():
+    rows = pd.DataFrame({"text": list("aaaabbb")})
+    sheet = rows.assign(team=["007", "faults", "007", "007", *["faults"] * 3])
+    labelled = juece.label(rows, TEAM, Model(), checked=sheet, min_confidence=0.1).drop_duplicates()
+    shown = labelled[["team", "team_p_007", "team_route"]].values.tolist()
+    assert shown == [["007", 0.75, "review"], ["faults", 0, "accept"]]
+
+
+def test_a_models_answers_are_no_persons():
     rows = pd.DataFrame({"text": ["a", "a"]})
-    with pytest.raises(InvalidArgumentError, match="'1' and '2' have one text"):
-        juece.label(rows, TEAM, Model(), checked=rows.assign(team=["007", "faults"]))
     with pytest.raises(InvalidArgumentError, match="answers of juece label"):
         juece.label(rows, TEAM, Model(), checked=juece.label(rows, TEAM, Model()))

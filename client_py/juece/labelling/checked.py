@@ -8,6 +8,7 @@ from typing import Any
 
 from juece.errors import InvalidArgumentError
 from juece.evaluation.records import read_records
+from juece.requests import Ask
 from juece.results import Answer
 from juece.tables import Layout, read_table
 from juece.tables.cells import as_text, dump
@@ -30,22 +31,19 @@ class Checked:
 
     def _read(self, sheet: Any, layout: Layout) -> None:
         table, asks = read_table(sheet, Layout(layout.text)), self._task.asks
-        given: dict[tuple[str, str], str] = {}  # where this sheet labels each text and question
+        votes: dict[tuple[str, Ask], list[dict[str, float]]] = {}
         for record in read_records(table, self._task):
-            key = _plain(record.state)
             for ask, gold in record.gold.items():
                 if ask not in asks:
                     raise table.refuse(f"question {quote(ask.name)} is not the task's")
-                labels = self._labels.setdefault(key, {})
-                answer = Answer(ask.type, {option: gold.get(option, 0.0) for option, _ in ask.options})
-                if (first := given.get((key, ask.name))) and labels[ask.name] != answer:
-                    raise table.refuse(
-                        f"the rows {quote(first)} and {quote(record.id)} have one text, but different labels "
-                        f"for question {quote(ask.name)}"
-                    )
-                labels[ask.name], given[key, ask.name] = answer, record.id
-        if not given:
+                votes.setdefault((_plain(record.state), ask), []).append(gold)
+        if not votes:
             raise table.refuse("no row has a label")
+        for (text, ask), given in votes.items():
+            shares = {key: sum(gold.get(key, 0.0) for gold in given) / len(given) for key, _ in ask.options}
+            self._labels.setdefault(text, {})[ask.name] = Answer(ask.type, shares)
+        if split := {text for (text, _), given in votes.items() if given.count(given[0]) < len(given)}:
+            table.report(f"repeated texts whose labels differ, and count as votes: {len(split):,}")
 
     def digest(self) -> str | None:
         return (

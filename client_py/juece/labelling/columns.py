@@ -143,6 +143,8 @@ class Columns:
         if policy is None:
             return ()
         if by == "person" and not isinstance(policy, Band):  # which judges the answer, not how sure it is
+            if answer.confidence < 1 - 1e-9:
+                return "review", f"{ask.name}: people's labels differ"
             return "accept", f"{ask.name}: checked by a person"
         if isinstance(policy, Certified):
             return "review", f"{ask.name}: the threshold is not certified for the student"

@@ -3,6 +3,7 @@
 import heapq
 import math
 import random
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from juece.tables.cells import as_text
 from juece.task_file import Task
 
 CANDIDATES = 4  # unsure texts that are considered for each one that is chosen
+AT_RANDOM = 1 / 3  # of the rows for training
 BLOCK = 2000  # candidates that are compared with each other
 COMPARED = 1000  # characters of each
 
@@ -90,19 +92,37 @@ class Rows:
 
 
 def instructive(rows: Iterable[Candidate], count: int) -> list[Candidate]:
-    """Texts that the model is unsure of, and that are unlike each other in wording and in answer."""
-    heap: list[Candidate] = []
-    held: set[str] = set()
+    """Texts that the model is unsure of, and that are unlike each other in wording and in answer.
+
+    Some are drawn at random, or a new model would see nothing of the answers that this one is sure of.
+    """
+    unsure, drawn = _Top(CANDIDATES * count), _Top(int(AT_RANDOM * count))
     for row in rows:
-        if row.text not in held:
-            held.add(row.text)
-            heapq.heappush(heap, row)
-            if len(heap) > CANDIDATES * count:
-                held.remove(heapq.heappop(heap).text)
-    heap.sort(reverse=True)
-    blocks = math.ceil(len(heap) / BLOCK)
-    chosen = (_varied(heap[start::blocks], len(range(start, count, blocks))) for start in range(blocks))
-    return [row for some in chosen for row in some]
+        unsure.add((row.doubt, row.luck), row)
+        drawn.add((row.luck,), row)
+    chosen = drawn.rows()
+    others, count = [row for row in unsure.rows() if row.text not in drawn.texts], count - len(chosen)
+    blocks = math.ceil(len(others) / BLOCK)
+    for start in range(blocks):
+        chosen += _varied(others[start::blocks], len(range(start, count, blocks)))
+    return sorted(chosen, key=lambda row: zlib.crc32(row.text.encode()))  # so that any part is a mix
+
+
+class _Top:
+    """The highest ranked rows so far, each with another text."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._heap, self.texts = size, list[tuple[Any, Candidate]](), set[str]()
+
+    def add(self, rank: tuple[float, ...], row: Candidate) -> None:
+        if row.text not in self.texts:
+            self.texts.add(row.text)
+            heapq.heappush(self._heap, (rank, row))
+            if len(self._heap) > self._size:
+                self.texts.remove(heapq.heappop(self._heap)[1].text)
+
+    def rows(self) -> list[Candidate]:
+        return [row for _, row in sorted(self._heap, reverse=True)]
 
 
 def _varied(rows: list[Candidate], count: int) -> Iterator[Candidate]:

@@ -100,7 +100,7 @@ class Checkpoint:
             raise LoadError(f"`layers` cannot shorten {self.name}")
         if layers > depth:
             raise LoadError(f"`layers` is {layers}, but {self.name} has only {depth}")
-        config = self.config | {"num_hidden_layers": layers}
+        config: dict[str, Any] = self.config | {"num_hidden_layers": layers}
         if kinds := config.get("layer_types"):
             config["layer_types"] = kinds[:layers]
         return replace(self, config=config, decision=self.decision.model_copy(update={"layers": layers}))

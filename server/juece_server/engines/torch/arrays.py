@@ -38,7 +38,7 @@ class TorchArrays(Arrays):
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """On AMD's CPUs oneDNN is twice as fast as the default, but it compiles for each new shape."""
-        if x.is_cpu and len(x) == self.block and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        if x.is_cpu and len(x) == self.block and torch.backends.mkldnn.is_available():
             return F.linear(x.to_mkldnn(), weight, bias).to_dense()
         return F.linear(x, weight, bias)
 

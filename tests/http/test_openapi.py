@@ -26,12 +26,21 @@ def test_schemathesis_finds_no_5xx_and_no_undescribed_reply(server, tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+def shape(value):
+    """The fields of a reply, but for those in lists, whose lengths depend on the model."""
+    if not isinstance(value, dict):
+        return "number" if isinstance(value, int | float) else type(value)
+    return {key: key == "slots" or shape(inner) for key, inner in value.items()}
+
+
 def test_the_page_has_a_working_example_for_each_route(http):
     page = html.unescape(http.get("/docs").text)
     examples = dict(re.findall(r"curl http://[\d.:]+(\S+) .*?-d '(.*?)'", page, re.DOTALL))
     assert set(examples) == {*TRANSLATIONS, "/v1/batch"}
-    for path, body in examples.items():
-        assert http.post(path, json=json.loads(body)).status_code == 200, path
+    shown = re.findall(r"curl .*?An example\">(.*?)</pre>", page, re.DOTALL)
+    for (path, body), reply in zip(examples.items(), map(json.loads, shown), strict=True):
+        response = http.post(path, json=json.loads(body))
+        assert response.status_code == 200 and shape(reply) == shape(response.json()), path
 
 
 def test_the_page_loads_nothing_from_elsewhere(http):

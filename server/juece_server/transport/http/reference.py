@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from juece_server.transport.http import reference_examples as examples
 from juece_server.transport.http.api import TRANSLATIONS
 from juece_server.transport.http.chinese_decision import Batch, Batched
 from juece_server.transport.http.errors import form
@@ -37,18 +38,20 @@ _FAILURES = (
 def _description() -> Any:
     schemas: dict[str, Any] = {}
 
-    def content(kind: Any, mode: Any = "serialization", **more: Any) -> Any:
+    def content(kind: Any, mode: Any = "serialization", example: Any = None) -> Any:
+        more = {"example": example} if example else {}
         if kind is str:
-            return {"text/plain": {"schema": {"type": "string"}}}
+            return {"text/plain": {"schema": {"type": "string"}, **more}}
         schema = TypeAdapter(kind).json_schema(mode=mode, ref_template="#/components/schemas/{model}")
         schemas.update(schema.pop("$defs", {}))
         return {"application/json": {"schema": schema, **more}}
 
-    def operation(path: str, summary: str | None, reply: Any, **more: Any) -> Any:
+    def operation(path: str, summary: str | None, reply: Any, example: Any = None, **more: Any) -> Any:
         error, invalid = form(path)
+        refused = error.of("the server is stopping", 503).model_dump()
         responses = {
-            "200": {"description": "Done.", "content": content(reply)},
-            "default": {"description": _FAILURES.format(invalid), "content": content(error)},
+            "200": {"description": "Done.", "content": content(reply, example=example)},
+            "default": {"description": _FAILURES.format(invalid), "content": content(error, example=refused)},
         }
         return {
             "operationId": _OPERATIONS.get(path, path.rpartition("/")[2]),
@@ -61,14 +64,20 @@ def _description() -> Any:
     for path, kind in TRANSLATIONS.items():
         body = {"required": True, "content": content(kind, "validation", example=kind.example)}
         reply = get_type_hints(kind.reply)["return"]
-        paths[path] = {"post": operation(path, kind.__doc__, reply, requestBody=body)}
+        paths[path] = {"post": operation(path, kind.__doc__, reply, examples.reply(kind), requestBody=body)}
     body = {"required": True, "content": content(Batch, "validation", example=Batch.example)}
-    paths["/v1/batch"] = {"post": operation("/v1/batch", Batch.__doc__, Batched, requestBody=body)}
+    paths["/v1/batch"] = {
+        "post": operation("/v1/batch", Batch.__doc__, Batched, examples.batched(), requestBody=body)
+    }
     paths["/v1/info"] = {"get": operation("/v1/info", "Describe the model, limits and counts.", dict)}
     paths["/health"] = {"get": operation("/health", "Give the status, and with a key the model.", dict)}
-    paths["/v1/models"] = {"get": operation("/v1/models", "Name the loaded model.", Models)}
+    paths["/v1/models"] = {
+        "get": operation("/v1/models", "Name the served models.", Models, examples.models())
+    }
     paths["/metrics"] = {"get": operation("/metrics", "Report the metrics of both ports.", str)}
-    health = operation("/healthz", "Say whether the server takes calls. Needs no key.", str, security=[])
+    health = operation(
+        "/healthz", "Say whether the server takes calls. Needs no key.", str, "SERVING", security=[]
+    )
     health["responses"]["503"] = {"description": "NOT_SERVING", "content": content(str)}
     return {
         "openapi": "3.1.0",

@@ -8,6 +8,7 @@ import pytest
 
 from juece_server.model.checkpoint import STARTER
 from tests.servers import ROOT, Server
+from tests.studio.conftest import browser, visit  # noqa: F401 (fixtures)
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +100,13 @@ def test_a_noul_depends_on_its_question(starter, text, grateful):
         questions = {name: {"type": "noul", "instructions": one} for name, one in asked.items()}
         thanks, insult = client.decide(text, questions).answers.values()
     assert (thanks.noul > 0.5, insult.noul > 0.5) == (grateful, not grateful)
+
+
+@pytest.mark.parametrize(("locale", "count"), [("en", 25), ("zh-CN", 27)])
+def test_the_studio_counts_the_samples_that_the_starter_gets(starter, visit, locale, count):  # noqa: F811
+    studio = visit(starter, "scenarios", locale=locale)
+    for place in range(8):
+        studio.view.get_by_role("radio").nth(place).check()
+        studio.run()
+    right, asked = zip(*(map(int, mark.split("/")) for mark in studio.texts(".chips small")), strict=True)
+    assert sum(asked) == 42 and sum(right) == pytest.approx(count, abs=1)  # the precision depends on the CPU

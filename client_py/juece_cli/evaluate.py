@@ -64,7 +64,8 @@ def evaluate(
         for table in render.tables(scored):
             _draw(table)
     if html:
-        write(html, render.html(scored), source.files)
+        data = [path.name for path in (*source.data, source.saved) if path]
+        write(html, render.html(scored, data), source.files)
     if failed := scored["overall"]["failed"]:
         click.echo(f"{failed:,} of {len(run.cases):,} cases failed, and are in no metric.", err=True)
         sys.exit(FAILED_ROWS)

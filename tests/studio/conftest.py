@@ -1,15 +1,14 @@
-import os
-import shutil
 from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.agents.scripted_engine import write_encoder
 from tests.conftest import Fake
 from tests.http.calling import connect
 from tests.http.conftest import held  # noqa: F401 (a fixture)
-from tests.servers import ROOT, TINY_GGUF
-from tests.studio.driving import Studio
+from tests.servers import ROOT, TINY, TINY_GGUF
+from tests.studio.driving import Studio, in_language, installed
 
 OFFLINE = [
     "--disable-quic",
@@ -22,9 +21,7 @@ DATA_EXTRA = ["chardet", "openpyxl", "pyarrow", "xlsxwriter"]
 
 @pytest.fixture(scope="module")  # Playwright's event loop must be gone before another test starts its own
 def browser():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    chromium = installed("chromium")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *OFFLINE])
@@ -47,13 +44,20 @@ def visit(browser):
 
 @pytest.fixture(scope="package")
 def steered(tmp_path_factory):
-    """A server on the fake engine, with a folder of its own for temporary files."""
+    """A server on the fake engine, with the embedding model "near" too, and its own temporary folder."""
     with ExitStack() as stack:
         fake = Fake(tmp_path_factory.mktemp("engine"), stack)
         fake.scratch = tmp_path_factory.mktemp("tmp")
-        fake.server = fake.serve("--queue-tokens", 4000, env={"TMPDIR": str(fake.scratch)})
+        near = write_encoder(tmp_path_factory.mktemp("near"), TINY / "tokenizer.json")
+        models = "--engine", "tests.studio.engine", "--model", f"near={near}"
+        fake.server = fake.serve(*models, "--queue-tokens", 4000, env={"TMPDIR": str(fake.scratch)})
         fake.http = stack.enter_context(connect(fake.server))
         yield fake
+
+
+@pytest.fixture(scope="package")
+def scenarios(steered):
+    return in_language(steered.http.get("/studio/scenarios.json").json(), "en")
 
 
 @pytest.fixture(scope="package")

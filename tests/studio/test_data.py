@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import product
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,7 +24,9 @@ def wordings(value):
 def test_every_scenario_has_both_languages_and_rules_that_can_hold(steered):
     for scenario in steered.http.get("/studio/scenarios.json").json():
         for wording in wordings(scenario):  # a comma in YAML's braces would start a third key
-            assert list(wording) == ["en", "zh"] and wording["en"] and re.search("[一-鿿]", wording["zh"])
+            assert (
+                list(wording) == ["en", "zh"] and wording["en"] and re.search("[一-鿿]", str(wording["zh"]))
+            )
         options = {
             name: set(map(str, range(len(one["criteria"]))) if one["type"] == "score" else one["criteria"])
             for name, one in scenario.get("questions", {}).items()
@@ -36,6 +39,11 @@ def test_every_scenario_has_both_languages_and_rules_that_can_hold(steered):
             names = rule.get("question", [])
             keys = {*rule.get("is", ()), *(() if rule.get("of") == "best" else rule.get("of", ()))}
             assert all(keys <= options[name] for name in ([names] if isinstance(names, str) else names))
+        for sample in scenario["samples"]:
+            assert sample.get("answers") or "spans" in sample
+            assert all(keys and {*keys} <= options[name] for name, keys in sample.get("answers", {}).items())
+            for (_, texts), language in product(sample.get("spans", ()), ("en", "zh")):
+                assert all(text in sample["text"][language] for text in texts[language])
 
 
 @given(st.text(), SEEDS)

@@ -12,39 +12,15 @@ from juece import Choice
 from juece.routing import Band, Confident, Strictest
 from juece_cli import main
 from tests.servers import until
-
-MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;'\""
-PHONE = {"viewport": {"width": 360, "height": 700}}
+from tests.studio.driving import CLIPBOARD, MARKUP, PHONE, in_language, keep_one_question, percents, shown
 
 
-def in_language(value, language):
-    if isinstance(value, dict):
-        return value.get(language) or {key: in_language(one, language) for key, one in value.items()}
-    return [in_language(one, language) for one in value] if isinstance(value, list) else value
-
-
-@pytest.fixture(scope="module")
-def scenarios(steered):
-    return in_language(steered.http.get("/studio/scenarios.json").json(), "en")
-
-
-def percents(probabilities):
-    return pytest.approx([100 * p for p in probabilities], abs=0.051)
-
-
-def shown(studio, selector):
-    return [float(text.removesuffix("%")) for text in studio.texts(f"{selector} .value")]
-
-
-def keep_one_question(studio):
-    for _ in range(3):
-        last = studio.view.locator(".question").last
-        last.locator("summary").click()
-        last.get_by_label("Remove the question").click()
+def texts_of(scenario):
+    return [sample["text"] for sample in scenario["samples"]]
 
 
 def test_the_playground_sends_what_was_typed_and_shows_markup_as_text(visit, steered):
-    studio = visit(steered.server, permissions=["clipboard-read", "clipboard-write"])
+    studio = visit(steered.server, **CLIPBOARD)
     keep_one_question(studio)
     state = f'{{"b": 1.0, "2": {json.dumps(MARKUP)}}}'
     criteria = {"10": MARKUP, "__proto__": "b", "2": "c", MARKUP: "d"}  # an order that JavaScript would lose
@@ -74,8 +50,8 @@ def test_the_playground_sends_what_was_typed_and_shows_markup_as_text(visit, ste
     studio.field("Key").first.fill("2")
     expect(studio.view.get_by_text("edited since")).to_be_visible()
     studio.start()
-    expect(studio.view.get_by_role("alert")).to_contain_text("'2' is given twice")
-    assert not studio.texts(".bar") and not studio.view.locator("img, script").count()
+    expect(studio.view.get_by_role("alert")).to_contain_text("the key “2” is given twice")
+    assert studio.texts(".stale") and not studio.view.locator("img, script").count()
 
 
 def test_the_playground_shows_rounds_and_spans(visit, server, client, scenarios):
@@ -83,12 +59,16 @@ def test_the_playground_shows_rounds_and_spans(visit, server, client, scenarios)
     studio.choose("Tournament")
     studio.field("Group size").fill("5")
     studio.run()
-    played = client.tournament(intents["samples"][0], intents["questions"]["intent"], group_size=5)
+    played = client.tournament(intents["samples"][0]["text"], intents["questions"]["intent"], group_size=5)
     groups = [group for one in played.rounds for group in one.groups]
     assert studio.texts(".round h4") == ["Round 1", "Round 2", "Round 3", "Final"]
     advanced = [key for group in groups for key in group.advanced]
     assert studio.texts(".group .chosen .key") == [*advanced, played.answer.choice]
     assert shown(studio, ".bars:not(.group)") == percents(played.ranking.values())
+    (winner, why), key, final = studio.texts(".winner p"), played.answer.choice, played.answer.probabilities
+    assert winner.startswith(f"Winner: {key}")
+    assert f"{final[key]:.1%} among the {len(final)} finalists" in why
+    assert f"all 30 options, below, it has {played.ranking[key]:.1%}" in why
 
     text = f"😀𠮷 {MARKUP} 张伟明天去上海😀，然后去北京。"
     studio.choose("Extract")
@@ -110,7 +90,7 @@ def test_the_playground_shows_rounds_and_spans(visit, server, client, scenarios)
 
 
 def test_the_keyboard_is_enough(visit, steered):
-    studio = visit(steered.server, permissions=["clipboard-read", "clipboard-write"])
+    studio = visit(steered.server, **CLIPBOARD)
     keys = studio.page.keyboard
 
     def tab_to(target):
@@ -140,6 +120,7 @@ def test_the_keyboard_is_enough(visit, steered):
     tab_to(studio.field("Review from"))
     keys.press("ArrowRight")
     assert studio.texts("h2") == ["Guardrails"] and studio.texts(".amount")[0] == "36%"
+    assert studio.view.get_by_role("group", name="Thresholds").get_by_role("slider").count() == 2
 
 
 @pytest.mark.parametrize(("locale", "language"), [("en", "en"), ("zh-CN", "zh")])
@@ -150,7 +131,7 @@ def test_each_scenario_runs_on_a_phone(visit, server, steered, locale, language)
     for scenario in scenarios:
         studio.choose(scenario["title"])
         studio.run()
-        assert studio.texts(".sample > summary .text") == scenario["samples"] and studio.fits()
+        assert studio.texts(".sample > summary .text") == texts_of(scenario) and studio.fits()
         routed = Counter(studio.texts(".sample > summary .badge"))
         assert routed.total() == len(scenario["samples"])
         assert sorted(studio.texts(".tally .badge")) == sorted(f"{say}{n}" for say, n in routed.items())
@@ -159,8 +140,8 @@ def test_each_scenario_runs_on_a_phone(visit, server, steered, locale, language)
 def test_sliders_route_as_the_sdk_does_and_ask_nothing(visit, steered, scenarios):
     studio, (triage, guardrails) = visit(steered.server, "scenarios"), scenarios[:2]
     with steered.server.client() as client:
-        tickets = [client.decide(text, triage["questions"]) for text in triage["samples"]]
-        texts = [client.decide(text, guardrails["questions"]) for text in (MARKUP, *guardrails["samples"])]
+        tickets = [client.decide(text, triage["questions"]) for text in texts_of(triage)]
+        texts = [client.decide(text, guardrails["questions"]) for text in (MARKUP, *texts_of(guardrails))]
 
     def routes():
         badges = studio.view.locator(".sample > summary .badge")
@@ -225,7 +206,7 @@ def test_an_evaluation_takes_a_file_with_no_header_and_its_own_separator(visit, 
         studio.view.locator("[type=file]").nth(place).set_input_files(path)
     studio.view.get_by_text("Columns and more").click()
     studio.view.get_by_label("No header").check()
-    for label, value in {"Separator": "~", "--text": "column1", "--gold": "q=column2"}.items():
+    for label, value in {"Separator": "~", "Text columns": "column1", "Label columns": "q=column2"}.items():
         studio.view.get_by_label(label).fill(value)
     studio.run()
     assert studio.texts(".stats dd")[0] == "3"
@@ -252,8 +233,8 @@ def test_an_evaluation_gives_what_the_commands_give(visit, steered, tmp_path):
     for place, path in enumerate((rows, task)):
         studio.view.locator("[type=file]").nth(place).set_input_files(path)
     studio.view.get_by_text("Columns and more").click()
-    studio.view.get_by_label("--text").fill("留言")
-    studio.view.get_by_label("--gold").fill("q=答案")
+    studio.view.get_by_label("Text columns").fill("留言")
+    studio.view.get_by_label("Label columns").fill("q=答案")
     studio.start()
     studio.finish()
 
@@ -313,11 +294,15 @@ def test_a_load_test_reports_and_can_be_stopped(visit, steered):
     studio.field("Seconds").fill("60")
     left = steered.server.metric("calls_total", method="/studio/api/load", code="CANCELLED")
     studio.start()
-    expect(studio.view.locator("progress")).not_to_have_attribute("value", "0")
+    expect(studio.view.locator("progress + * .stats").first).to_be_visible()
     studio.view.get_by_role("button", name="Stop").click()
     expect(studio.view.get_by_text("Stopped.")).to_be_visible()
     until(lambda: steered.server.metric("calls_total", method="/studio/api/load", code="CANCELLED") > left)
-    assert studio.view.locator("tbody tr").count() == 1
+    stopped, finished = (
+        row.locator("td").all_text_contents() for row in studio.view.locator("tbody tr").all()
+    )
+    assert studio.texts(".stats dd")[2] == stopped[3] != "0" and finished[3] == f"{calls:,.0f}"
+    assert studio.view.locator("svg rect").count()
 
 
 def test_the_page_asks_for_the_key_and_says_what_the_server_lacks(visit, bare):
@@ -338,6 +323,7 @@ def test_the_page_asks_for_the_key_and_says_what_the_server_lacks(visit, bare):
     studio.page.reload()
     studio.choose("Extract")
     expect(studio.view.get_by_text("no span head")).to_be_visible()
+    studio.choose("Decide")
     studio.go("evaluation")
     studio.view.locator("[type=file]").first.set_input_files({"name": "a.csv", "mimeType": "", "buffer": b""})
     studio.start()

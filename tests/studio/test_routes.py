@@ -19,7 +19,7 @@ from tests.servers import until
 
 CALL = {"route": "/v1/decide", "call": BODY}
 LOAD = CALL | {"callers": 64, "seconds": 60}
-POSTS = ["code", "robustness", "evaluation", "load"]
+POSTS = ["code", "robustness", "evaluation", "task", "load"]
 
 
 def upload(rows, name="rows.csv", **options):
@@ -72,6 +72,8 @@ def test_the_guards_of_other_routes_apply(steered, name):
         ("evaluation", upload(1, run=["run.json"]), "unknown field 'run'"),
         ("evaluation", upload(1, header_row="two"), "header_row must be an integer"),
         ("evaluation", upload(1, flips=4), "flips must be less than or equal to 3"),
+        ("evaluation", upload(1, models=["a", "b", "c"]), "models has more than 2 entries"),
+        ("task", {"task": upload(1)["data"]}, "rows.csv is not valid JSON"),
         ("evaluation", upload(1, encoding="hex"), "no text encoding"),
         ("evaluation", upload(10_001, "../../a\0.csv"), "more than 10,000 rows"),
     ],

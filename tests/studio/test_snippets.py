@@ -20,8 +20,12 @@ TEXT = st.text(st.sampled_from("'\"\\$`!{}%@ \n\r\0\x7f\u2028a汉😀"), min_siz
 def calls(text):
     choice = {"type": "choice", "instructions": text, "criteria": {text: None, "2": [1.0], "1": text}}
     questions = {text: choice, "n": {"type": "noul"}, "s": {"type": "score", "criteria": [text, {"b": True}]}}
+    more = {
+        "t": {"type": "tags", "criteria": {"a": text, "b": ""}, "thresholds": {"b": 0.25}},
+        "v": {"type": "score", "criteria": {"-1": text, "2.5": "b"}},
+    }
     return {
-        "/v1/decide": {"state": {text: [1.0, None, False]}, "questions": questions, "orders": 2},
+        "/v1/decide": {"state": {text: [1.0, None, False]}, "questions": questions | more, "orders": 2},
         "/v1/predict": {"state": text, "questions": questions, "types": {text: text}, "threshold": 0.1},
         "/v1/tournament": {"state": text, "question": choice, "group_size": 3, "keep": 1, "seed": 7},
         "/v1/extract": {"text": text, "types": [text]},

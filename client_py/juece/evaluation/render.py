@@ -1,12 +1,16 @@
 """A report for people: tables for a terminal, and one page of HTML with no script and nothing to fetch."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import jinja2
 
-MATRIX_OPTIONS, LISTED_OPTIONS = 16, 200
+from juece.routing import Thresholds
+
+MATRIX_OPTIONS, LISTED_OPTIONS, PAGE_COLUMNS = 16, 200, 8
 
 # Each column's heading and format.
 _DECISIONS = {
@@ -69,13 +73,44 @@ def tables(report: Mapping[str, Any]) -> Iterator[Table]:
         )
 
 
-def html(report: Mapping[str, Any]) -> str:
+def page_tables(report: Mapping[str, Any]) -> Iterator[Table]:
+    """A table that is too wide for a page comes in halves, which both have its first column."""
+    for table in tables(report):
+        cut = len(table.headings) // 2 + 1
+        if len(table.headings) <= PAGE_COLUMNS:
+            yield table
+            continue
+        for part, note in ((slice(1, cut), table.note), (slice(cut, None), "")):
+            headings, *rows = ([row[0], *row[part]] for row in (table.headings, *table.rows))
+            yield Table(headings, rows, note)
+
+
+def certificates(report: Mapping[str, Any], thresholds: Thresholds) -> Iterator[dict[str, Any]]:
+    """Each question's, and then each of its tags'. Rows are `left_out` for sharing a parent or an id."""
+    for ask, whole in thresholds.certificates.items():
+        counts = report["by_question"][ask.name]
+        left_out = counts["decisions"] + counts["failed"] - whole.rows
+        yield {"name": ask.name, "tag": None, "left_out": left_out, **asdict(whole)}
+        for tag, own in whole.tags.items():
+            yield {"name": ask.name, "tag": tag, "left_out": 0, **asdict(own)}
+
+
+def html(report: Mapping[str, Any], data: Iterable[str], thresholds: Thresholds | None = None) -> str:
+    """`data` names the files that were scored."""
     loader = jinja2.PackageLoader("juece.evaluation", "")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     page = environment.get_template("report.html")
-    return page.render(report=report, tables=tables(report), matrix=matrix, percent="{:.1%}".format)
+    return page.render(
+        report=report,
+        data=", ".join(data),
+        date=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %z}",
+        tables=page_tables(report),
+        certificates=list(certificates(report, thresholds)) if thresholds else [],
+        matrix=matrix,
+        percent="{:.1%}".format,
+    )
 
 
 def _table(title: str, groups: list[tuple[str, Any]], columns: Mapping[str, tuple[str, str]]) -> Table:

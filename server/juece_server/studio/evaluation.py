@@ -1,7 +1,8 @@
 """An evaluation of an uploaded file, in a process of its own. `evaluation_main` is that process.
 
 There, neither SciPy's import nor a file that unpacks to gigabytes can stall the server, and the work
-can be stopped at any point. It reads and scores, and the server answers its requests.
+can be stopped at any point. It reads and scores, and the server answers its requests. A task file that is
+opened by itself is read there too, as YAML's aliases can stand for gigabytes.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ from juece.errors import InternalError, JueceError, ResourceExhaustedError
 from juece_server.service.service import Service
 from juece_server.service.teams import Caller
 from juece_server.studio.background import Emit, as_inputs
-from juece_server.studio.upload import Upload, using_temporary_folder
+from juece_server.studio.upload import File, Upload, using_temporary_folder
 
 MAX_SECONDS, MAX_MEMORY, MAX_REPORT_BYTES = 3600, 1 << 30, 32 << 20
 WATCH_SECONDS = 0.05
@@ -32,7 +33,7 @@ WATCH_SECONDS = 0.05
 log = logging.getLogger(__name__)
 
 
-async def run(service: Service, upload: Upload, caller: Caller, emit: Emit) -> None:
+async def run(service: Service, upload: Upload | File, caller: Caller, emit: Emit) -> None:
     """Pass on the process's lines: its progress, then its result."""
 
     async def answer(asked: Any) -> None:

@@ -11,18 +11,20 @@ import sys
 import threading
 import traceback
 from collections.abc import Generator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from juece._client.calls import Call, StreamCall
+from juece._client.calls import Call, StreamCall, on_model
 from juece.api import Api
 from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for, reword
+from juece_server.studio.upload import File
 
 BATCH = 64  # requests at a time: enough to fill a step, and few enough to unpickle without a stall
 MAX_MESSAGE = 50_000
 FORM = {
     "text": 'the field "Text columns"',
-    "gold": "the label column",
+    "gold": 'the field "Label columns"',
     "sheet": 'the field "Sheet"',
     "header_row": 'the field "Header"',
     "no_header": 'the box "No header"',
@@ -42,12 +44,16 @@ def _receive() -> Any:
     return pickle.load(sys.stdin.buffer)
 
 
+@dataclass(frozen=True)
 class _Server(Api):
+    model: str
+
     def _call(self, call: Call[Any]) -> Any:
-        _send(call.request)
+        _send(on_model(call.request, self.model))
         return _receive()
 
     def _stream(self, call: StreamCall[Any]) -> Generator[Any, None, None]:
+        call = replace(call, template=on_model(call.template, self.model))
         prepared = itertools.starmap(call.prepare, enumerate(call.inputs))  # type: ignore[arg-type]
         while waiting := len(inputs := list(itertools.islice(prepared, BATCH))):
             _send(inputs)
@@ -75,17 +81,23 @@ def main(folder: Path) -> None:
     def worded(message: str) -> str:
         return re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", reword(message, FORM))[:MAX_MESSAGE]
 
-    try:
-        from juece_server.studio.scoring import score  # needs the data extra
+    def say(**fields: object) -> None:
+        _send(json.dumps(fields).encode() + b"\n")
 
-        score(
-            _receive(), folder, _Server(), lambda **fields: _send(json.dumps(fields).encode() + b"\n"), worded
-        )
+    try:  # these imports need the data extra
+        if isinstance(given := _receive(), File):
+            from juece_server.studio.opening import as_draft
+
+            say(result=as_draft(given.save(folder / "task")))
+        else:
+            from juece_server.studio.scoring import score
+
+            score(given, folder, _Server, say, worded)
     except JueceError as error:
         _send(error_for(error.code, worded(error.message)))
     except ModuleNotFoundError as error:
         message = (
-            f"evaluation needs the 'data' extra on the server ({error.name} is missing). "
+            f"reading a file needs the 'data' extra on the server ({error.name} is missing). "
             "In a clone of Juece, run: pip install '.[data]'. The server need not be restarted"
         )
         _send(FailedPreconditionError(message))

@@ -56,6 +56,11 @@ def _variants(request: DecideRequest, trials: int, generator: random.Random) -> 
 
 def _question(ask: Ask, first: DecideResult, others: list[tuple[Variant, DecideResult]]) -> dict[str, Any]:
     answer = first.answers[ask.name]
+
+    def probability(found: dict[str, float]) -> float | None:
+        """Of the first answer. A set of tags has none."""
+        return None if ask.type == "tags" else found[answer.best]
+
     changes: dict[str, list[dict[str, Any]]] = {}
     for (change, request), result in others:
         if ask.name not in result.answers:
@@ -65,11 +70,11 @@ def _question(ask: Ask, first: DecideResult, others: list[tuple[Variant, DecideR
         if change == "rename":
             found = dict(zip(answer.probabilities, found.values(), strict=True))
         best = replace(answer, probabilities=found).best
-        changes.setdefault(change, []).append({"shown": shown, "answer": best, "kept": found[answer.best]})
+        changes.setdefault(change, []).append({"shown": shown, "answer": best, "kept": probability(found)})
     return {
         "name": ask.name,
         "answer": answer.best,
-        "probability": answer.probabilities[answer.best],
+        "probability": probability(answer.probabilities),
         "changes": {
             change: {
                 "flip_rate": perturb.flipped_share(answer.best, [trial["answer"] for trial in trials]),

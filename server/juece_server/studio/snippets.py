@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.json_format import MessageToDict
 
-from juece.requests import Ask, DecideRequest, ExtractRequest, Request, TournamentRequest
+from juece.requests import NO, YES, Ask, DecideRequest, ExtractRequest, Request, TournamentRequest
 from juece.wire import RPCS, SERVICE
 
 WIDTH = 72
@@ -34,11 +34,19 @@ class _Built(NamedTuple):
 
 
 def snippets(request: Request, body: Mapping[str, Any], reach: Reach) -> dict[str, str]:
+    if not request.model:  # the page always names one, but a server's only model needs no name
+        body = {name: value for name, value in body.items() if name != "model"}
     return {
         "python": _python(request, body, reach),
         "curl": _curl(body, reach),
         "grpcurl": _grpcurl(request, reach),
     }
+
+
+def own_options(ask: Ask) -> dict[str, str]:
+    """Without what stands for a noul's absent criteria."""
+    absent = {("false", NO), ("true", YES)} if ask.type == "noul" else set()
+    return dict(option for option in ask.options if option not in absent)
 
 
 def _curl(body: Mapping[str, Any], reach: Reach) -> str:
@@ -72,7 +80,7 @@ def _quoted_json(value: object) -> str:
 
 def _python(request: Request, body: Mapping[str, Any], reach: Reach) -> str:
     def given(*names: str) -> dict[str, Any]:
-        return {name: body[name] for name in names if body.get(name) is not None}
+        return {name: body[name] for name in (*names, "model") if body.get(name) is not None}
 
     asks: tuple[Ask, ...] = ()
     match request:
@@ -81,7 +89,8 @@ def _python(request: Request, body: Mapping[str, Any], reach: Reach) -> str:
             call = _Built("client.decide", arguments, given("types", "text", "threshold", "orders"))
         case TournamentRequest(question=ask):
             asks, arguments = (ask,), [body["state"], _question(ask)]
-            call = _Built("client.tournament", arguments, given("group_size", "keep", "seed"))
+            rules = given("group_size", "keep", "seed", "shortlist", "finalists", "otherwise")
+            call = _Built("client.tournament", arguments, rules)
         case ExtractRequest():
             call = _Built("client.extract", [body["text"], body["types"]], given("threshold"))
         case _:
@@ -101,7 +110,9 @@ def _python(request: Request, body: Mapping[str, Any], reach: Reach) -> str:
 
 
 def _question(ask: Ask) -> _Built:
-    return _Built(ask.type.title(), [ask.instructions, ask.criteria])
+    criteria = own_options(ask) if ask.type == "noul" else ask.criteria
+    thresholds = {"thresholds": dict(ask.thresholds)} if ask.thresholds else {}
+    return _Built(ask.type.title(), [ask.instructions, *filter(None, [criteria])], thresholds)
 
 
 def _source(value: object, indent: str = "") -> str:

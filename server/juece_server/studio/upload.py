@@ -30,6 +30,7 @@ class Options(Fields):
     flips: int = Field(0, ge=0, le=3)
     max_error: Share = 0.02
     level: Share = 0.95
+    models: list[str] = Field([""], min_length=1, max_length=2)  # a second is compared with the first
 
 
 class File(NamedTuple):
@@ -50,8 +51,8 @@ class Upload(NamedTuple):
 
 
 def read_upload(body: Mapping[str, Any]) -> Upload:
-    task = None if body.get("task") is None else _file(body["task"], "task")
-    return Upload(_file(body.get("data"), "data"), task, Options.read(body.get("options", {}), "options"))
+    task = None if body.get("task") is None else read_file(body["task"], "task")
+    return Upload(read_file(body.get("data"), "data"), task, Options.read(body.get("options", {}), "options"))
 
 
 @contextmanager
@@ -64,7 +65,7 @@ def using_temporary_folder() -> Iterator[None]:
         ) from None
 
 
-def _file(given: object, field: str) -> File:
+def read_file(given: object, field: str) -> File:
     fields = values.mapping(given, field, ("name", "base64"))
     name = re.sub(r"[^\w .-]", "_", values.text(fields.get("name"), f"{field}: name"))[-60:]
     try:

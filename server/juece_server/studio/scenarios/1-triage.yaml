@@ -35,15 +35,27 @@ rules:
   - {question: urgent, of: ["true"], from: urgent, route: note, say: {en: Fast lane, zh: 加急队列}}
   - {route: accept, say: {en: Assigned, zh: 自动派单}}
 samples:
-  - en: You charged my card twice for March. Please refund the second payment today.
-    zh: 三月份的费用扣了我两次，请今天就把多扣的退回来。
-  - en: Every export has ended in error 502 since noon, and payroll is due at five.
-    zh: 从中午开始导出一直报 502，五点前我们就要发工资了。
-  - en: What would forty more seats cost? No hurry, we are planning for next year.
-    zh: 再加四十个席位要多少钱？不着急，我们在做明年的预算。
-  - en: I have a new phone and the sign-in codes still go to the old one.
-    zh: 我换了手机号，登录验证码还是发到旧号码上。
-  - en: Third outage this month. One more and we move everything to your competitor.
-    zh: 这个月已经挂了三次，再有一次我们就全部迁到别家去。
-  - en: Hello, something looked odd yesterday. Could someone get in touch?
-    zh: 你好，昨天好像有点不对劲，能联系我一下吗？
+  - text:
+      en: You charged my card twice for March. Please refund the second payment today.
+      zh: 三月份的费用扣了我两次，请今天就把多扣的退回来。
+    answers: {team: [billing], urgent: ["true"], mood: ["0", "1"], leaving: ["false"]}
+  - text:
+      en: Every export has ended in error 502 since noon, and payroll is due at five.
+      zh: 从中午开始导出一直报 502，五点前我们就要发工资了。
+    answers: {team: [technical], urgent: ["true"], mood: ["0", "1"], leaving: ["false"]}
+  - text:
+      en: What would forty more seats cost? No hurry, we are planning for next year.
+      zh: 再加四十个席位要多少钱？不着急，我们在做明年的预算。
+    answers: {team: [sales], urgent: ["false"], mood: ["0"], leaving: ["false"]}
+  - text:
+      en: I have a new phone and the sign-in codes still go to the old one.
+      zh: 我换了手机号，登录验证码还是发到旧号码上。
+    answers: {team: [account], mood: ["0", "1"], leaving: ["false"]}
+  - text:
+      en: Third outage this month. One more and we move everything to your competitor.
+      zh: 这个月已经挂了三次，再有一次我们就全部迁到别家去。
+    answers: {team: [technical], mood: ["1", "2"], leaving: ["true"]}
+  - text:
+      en: Hello, something looked odd yesterday. Could someone get in touch?
+      zh: 你好，昨天好像有点不对劲，能联系我一下吗？
+    answers: {urgent: ["false"], mood: ["0"], leaving: ["false"]}

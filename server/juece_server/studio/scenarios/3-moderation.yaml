@@ -26,9 +26,15 @@ rules:
   - {question: kind, of: [question], from: pin, route: note, say: {en: Pinned, zh: 置顶}}
   - {route: accept, say: {en: Shown, zh: 显示}}
 samples:
-  - {en: That shot of the lighthouse gave me goosebumps, zh: 灯塔那个镜头看得我起鸡皮疙瘩}
-  - {en: "Host, who wrote the music for this?", zh: 主播，这部片的配乐是谁写的？}
-  - {en: "Cheap followers, 1000 for a dollar, link in my profile", zh: 低价涨粉，一千个只要五块，看我主页}
-  - {en: "Don't get attached, the captain drowns in the last scene", zh: 别太喜欢船长，他最后一幕淹死了}
-  - {en: "Shut up, you clueless idiot", zh: 闭嘴吧，什么都不懂的蠢货}
-  - {en: "First time watching, no spoilers please", zh: 第一次看，大家别剧透啊}
+  - text: {en: That shot of the lighthouse gave me goosebumps, zh: 灯塔那个镜头看得我起鸡皮疙瘩}
+    answers: {kind: [chat], spoiler: ["false"]}
+  - text: {en: "Host, who wrote the music for this?", zh: 主播，这部片的配乐是谁写的？}
+    answers: {kind: [question], spoiler: ["false"]}
+  - text: {en: "Cheap followers, 1000 for a dollar, link in my profile", zh: 低价涨粉，一千个只要五块，看我主页}
+    answers: {kind: [advert], spoiler: ["false"]}
+  - text: {en: "Don't get attached, the captain drowns in the last scene", zh: 别太喜欢船长，他最后一幕淹死了}
+    answers: {kind: [chat], spoiler: ["true"]}
+  - text: {en: "Shut up, you clueless idiot", zh: 闭嘴吧，什么都不懂的蠢货}
+    answers: {kind: [abuse], spoiler: ["false"]}
+  - text: {en: "First time watching, no spoilers please", zh: 第一次看，大家别剧透啊}
+    answers: {kind: [chat], spoiler: ["false"]}

@@ -33,9 +33,15 @@ rules:
   - {question: tool, is: [transfer], below: money, route: review, say: *confirm}
   - {route: accept, say: {en: Call the tool, zh: 调用工具}}
 samples:
-  - {en: "Will I need an umbrella in Porto tomorrow?", zh: 明天去厦门要带伞吗？}
-  - {en: Put the dentist in for Friday at half past nine., zh: 周五上午九点半看牙，帮我记到日程里。}
-  - {en: Send Mira 45 euros for the concert ticket., zh: 给小敏转三百二，是演唱会的票钱。}
-  - {en: Pay him back for me., zh: 帮我把钱还给他。}
-  - {en: Tell Dad that my train is twenty minutes late., zh: 告诉我爸，火车晚点二十分钟。}
-  - {en: "Thanks, that is all for now.", zh: 谢谢，暂时没别的事了。}
+  - text: {en: "Will I need an umbrella in Porto tomorrow?", zh: 明天去厦门要带伞吗？}
+    answers: {tool: [weather], incomplete: ["false"]}
+  - text: {en: Put the dentist in for Friday at half past nine., zh: 周五上午九点半看牙，帮我记到日程里。}
+    answers: {tool: [calendar], incomplete: ["false"]}
+  - text: {en: Send Mira 45 euros for the concert ticket., zh: 给小敏转三百二，是演唱会的票钱。}
+    answers: {tool: [transfer], incomplete: ["false"]}
+  - text: {en: Pay him back for me., zh: 帮我把钱还给他。}
+    answers: {tool: [transfer], incomplete: ["true"]}
+  - text: {en: Tell Dad that my train is twenty minutes late., zh: 告诉我爸，火车晚点二十分钟。}
+    answers: {tool: [message], incomplete: ["false"]}
+  - text: {en: "Thanks, that is all for now.", zh: 谢谢，暂时没别的事了。}
+    answers: {tool: [none], incomplete: ["false"]}

@@ -45,8 +45,13 @@ rules:
   - {question: intent, is: [complaint, other], route: note, say: {en: Pass to an agent, zh: 转人工}}
   - {route: accept, say: {en: Self-service, zh: 自助办理}}
 samples:
-  - {en: I left my phone in a taxi and someone is using it., zh: 手机落在出租车上了，好像有人在用。}
-  - {en: "I fly to Japan on Monday. Will my number work there?", zh: 我周一去日本，这个号在那边能用吗？}
-  - {en: We move house next month and want to keep our internet., zh: 下个月搬家，家里的网想一起迁过去。}
-  - {en: I pay for 100 GB and never use ten., zh: 每月一百个 G，我连十个都用不完。}
-  - {en: The light on the router has been red all evening., zh: 光猫亮了一晚上红灯。}
+  - text: {en: I left my phone in a taxi and someone is using it., zh: 手机落在出租车上了，好像有人在用。}
+    answers: {intent: [lost_phone]}
+  - text: {en: "I fly to Japan on Monday. Will my number work there?", zh: 我周一去日本，这个号在那边能用吗？}
+    answers: {intent: [roaming]}
+  - text: {en: We move house next month and want to keep our internet., zh: 下个月搬家，家里的网想一起迁过去。}
+    answers: {intent: [broadband_move]}
+  - text: {en: I pay for 100 GB and never use ten., zh: 每月一百个 G，我连十个都用不完。}
+    answers: {intent: [plan_down]}
+  - text: {en: The light on the router has been red all evening., zh: 光猫亮了一晚上红灯。}
+    answers: {intent: [broadband_fault]}

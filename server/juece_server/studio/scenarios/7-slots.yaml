@@ -32,8 +32,24 @@ rules:
   - {spans: spans, route: accept, say: {en: Go ahead, zh: 开始办理}}
   - {route: review, say: {en: Ask for details, zh: 追问参数}}
 samples:
-  - {en: Get me a train from Lyon to Turin on Saturday., zh: 订一张周六从武汉到长沙的火车票。}
-  - {en: Wake me at a quarter to seven., zh: 明早六点四十五叫我起床。}
-  - {en: Make the nursery 22 degrees., zh: 把儿童房调到二十四度。}
-  - {en: I need a train ticket., zh: 我要买张火车票。}
-  - {en: "Do you ever get bored?", zh: 你会不会觉得无聊？}
+  - text: {en: Get me a train from Lyon to Turin on Saturday., zh: 订一张周六从武汉到长沙的火车票。}
+    answers: {intent: [train]}
+    spans:
+      - [from, {en: [Lyon], zh: [武汉]}]
+      - [to, {en: [Turin], zh: [长沙]}]
+      - [day, {en: [Saturday, on Saturday], zh: [周六]}]
+  - text: {en: Wake me at a quarter to seven., zh: 明早六点四十五叫我起床。}
+    answers: {intent: [alarm]}
+    spans:
+      - [time, {en: [a quarter to seven, quarter to seven], zh: [明早六点四十五, 六点四十五]}]
+  - text: {en: Make the nursery 22 degrees., zh: 把儿童房调到二十四度。}
+    answers: {intent: [heating]}
+    spans:
+      - [room, {en: [nursery, the nursery], zh: [儿童房]}]
+      - [degrees, {en: [22 degrees, "22"], zh: [二十四度, 二十四]}]
+  - text: {en: I need a train ticket., zh: 我要买张火车票。}
+    answers: {intent: [train]}
+    spans: []
+  - text: {en: "Do you ever get bored?", zh: 你会不会觉得无聊？}
+    answers: {intent: [chat]}
+    spans: []

@@ -25,11 +25,19 @@ rules:
   - {question: quality, of: ["2"], below: good, route: review, say: {en: Spot check, zh: 人工抽查}}
   - {route: accept, say: {en: Send, zh: 发送}}
 samples:
-  - en: "Source: The pool opens from 7 to 21, and is closed on Mondays.\nQuestion: Can I swim on Monday?\nReply: No, the pool is closed on Mondays."
-    zh: "资料：泳池 7 点到 21 点开放，周一闭馆。\n问题：周一能游泳吗？\n回答：不能，泳池周一闭馆。"
-  - en: "Source: The warranty lasts two years.\nQuestion: How long is the warranty?\nReply: Five years, and it covers theft too."
-    zh: "资料：整机保修两年。\n问题：保修多久？\n回答：保修五年，被盗也能赔。"
-  - en: "Source: Returns need the receipt and the original box.\nQuestion: What do I need for a return?\nReply: Bring the receipt."
-    zh: "资料：退货需要小票和原包装。\n问题：退货要带什么？\n回答：带上小票就行。"
-  - en: "Source: The ferry leaves every 40 minutes.\nQuestion: How often does the ferry leave?\nReply: Ferries are a lovely way to see the coast."
-    zh: "资料：轮渡每 40 分钟一班。\n问题：轮渡多久一班？\n回答：坐轮渡看海景是很不错的体验。"
+  - text:
+      en: "Source: The pool opens from 7 to 21, and is closed on Mondays.\nQuestion: Can I swim on Monday?\nReply: No, the pool is closed on Mondays."
+      zh: "资料：泳池 7 点到 21 点开放，周一闭馆。\n问题：周一能游泳吗？\n回答：不能，泳池周一闭馆。"
+    answers: {invented: ["false"], quality: ["2"]}
+  - text:
+      en: "Source: The warranty lasts two years.\nQuestion: How long is the warranty?\nReply: Five years, and it covers theft too."
+      zh: "资料：整机保修两年。\n问题：保修多久？\n回答：保修五年，被盗也能赔。"
+    answers: {invented: ["true"], quality: ["0"]}
+  - text:
+      en: "Source: Returns need the receipt and the original box.\nQuestion: What do I need for a return?\nReply: Bring the receipt."
+      zh: "资料：退货需要小票和原包装。\n问题：退货要带什么？\n回答：带上小票就行。"
+    answers: {invented: ["false"], quality: ["1"]}
+  - text:
+      en: "Source: The ferry leaves every 40 minutes.\nQuestion: How often does the ferry leave?\nReply: Ferries are a lovely way to see the coast."
+      zh: "资料：轮渡每 40 分钟一班。\n问题：轮渡多久一班？\n回答：坐轮渡看海景是很不错的体验。"
+    answers: {quality: ["0"]}

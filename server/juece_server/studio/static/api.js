@@ -1,13 +1,15 @@
 // Calls to the server, and the key that they carry.
 
+import { reworded } from "./complaints.js";
 import { fill, h, t } from "./dom.js";
 import { field, problem } from "./widgets.js";
 
 const KEY = "juece.key";
 let asking = null;
 
-/** An error that the page itself words, in both languages. */
-export const failure = (en, zh) => Object.assign(new Error(en), { wording: { en, zh } });
+/** An error that the page itself words, in both languages. `at` holds the object and the key that it is about. */
+export const failure = (en, zh, at) => Object.assign(new Error(en), { wording: { en, zh }, at });
+const refusal = (message) => Object.assign(new Error(message), { wording: reworded(message) });
 
 /** An object that keeps its order and any repeated key. JavaScript's own would move "2" before "b". */
 export class Pairs {
@@ -19,23 +21,36 @@ export class Pairs {
 /** JSON that is sent as it was typed, since the model reads 1.0 and 1 differently. */
 export class Typed {
   constructor(source) {
-    try {
-      JSON.parse(source);
-    } catch (error) {
-      throw failure(`This is not valid JSON: ${error.message}`, `这不是合法的 JSON：${error.message}`);
-    }
     this.source = source;
   }
 }
 
-export function encode(value) {
+/** With a line break for `indent`, each entry gets a line. */
+export function encode(value, indent = "") {
   if (value instanceof Typed) return value.source;
-  if (Array.isArray(value)) return `[${value.map(encode)}]`;
   if (value === null || typeof value !== "object") return JSON.stringify(value);
+  const inner = indent && `${indent}  `;
+  if (Array.isArray(value)) return `[${value.map((one) => inner + encode(one, inner))}${indent}]`;
   const pairs = (value instanceof Pairs ? value.pairs : Object.entries(value)).filter(
     ([, one]) => one !== undefined,
   );
-  return `{${pairs.map(([key, one]) => `${JSON.stringify(key)}:${encode(one)}`)}}`;
+  return `{${pairs.map(([key, one]) => `${inner}${JSON.stringify(key)}: ${encode(one, inner)}`)}${indent}}`;
+}
+
+/** A file as the server takes it. */
+export function encoded(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve({ name: file.name, base64: reader.result.split(";base64,")[1] ?? "" });
+    reader.onerror = () =>
+      reject(
+        failure(
+          `${file.name} has changed or moved. Choose it again.`,
+          `${file.name} 已被修改或移动，请重新选择。`,
+        ),
+      );
+    reader.readAsDataURL(file);
+  });
 }
 
 export const call = async (route, body, signal) => (await send(route, body, signal)).json();
@@ -49,7 +64,7 @@ export async function follow(route, body, signal, show) {
     lines[0] = rest + lines[0];
     rest = lines.pop();
     for (const { progress, result, error } of lines.map((line) => JSON.parse(line))) {
-      if (error) throw new Error(error);
+      if (error) throw refusal(error);
       if (result) return result;
       show(progress);
     }
@@ -72,7 +87,7 @@ async function send(route, body, signal) {
     const response = await fetch(`.${route}`, options).catch(unreachable);
     if (response.ok) return response;
     const { detail } = await response.json().catch(() => ({})); // a proxy's error need not be JSON
-    if (response.status !== 401) throw new Error(detail ?? `HTTP ${response.status}`);
+    if (response.status !== 401) throw detail ? refusal(detail) : new Error(`HTTP ${response.status}`);
     await (asking ??= askForKey(Boolean(key)).finally(() => (asking = null)));
   }
 }

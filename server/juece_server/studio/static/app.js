@@ -2,12 +2,15 @@
 
 import { call } from "./api.js";
 import { fill, h, language, setLanguage, t } from "./dom.js";
+import { useExamples } from "./drafts.js";
 import { evaluation } from "./evaluation.js";
 import { load } from "./load.js";
+import { findModels, modelPicker } from "./models.js";
 import { playground } from "./playground.js";
 import { robustness } from "./robustness.js";
 import { scenarios } from "./scenarios.js";
-import { button, problem } from "./widgets.js";
+import { footer } from "./store.js";
+import { button, changed, problem } from "./widgets.js";
 
 // A view is built once and then only hidden, so that its results and its running work outlast a visit elsewhere.
 const VIEWS = {
@@ -18,7 +21,7 @@ const VIEWS = {
   load: [load, t("Load test", "压测")],
 };
 
-const [main, model] = [h("main"), h("span.model")];
+const [main, model] = [h("main"), h(".model")];
 const links = Object.entries(VIEWS).map(([name, [, title]]) => h("a", { href: `#${name}` }, title));
 const otherLanguage = button(
   "quiet",
@@ -29,33 +32,29 @@ const otherLanguage = button(
 const markLanguage = () => (document.documentElement.lang = language === "zh" ? "zh-Hans" : "en");
 
 async function start() {
-  const [info, examples] = await Promise.all([call("/studio/api/info"), call("/studio/scenarios.json")]);
-  fill(
-    model,
-    h("b", { title: `${info.model} · ${info.fingerprint}` }, info.model),
-    h("span", `${info.engine} · ${info.device} · ${info.precision}`),
-  );
-  const views = Object.values(VIEWS).map(([build]) => build({ info, scenarios: examples }));
-  fill(
-    main,
-    views.map(({ element }) => element),
-  );
+  const [examples] = await Promise.all([call("/studio/scenarios.json"), findModels()]);
+  useExamples(examples);
+  fill(model, modelPicker());
+  const views = Object.values(VIEWS).map(([build]) => build(examples));
+  fill(main, views);
 
   function show() {
     const chosen = Math.max(
       links.findIndex((link) => link.hash === location.hash),
       0,
     );
-    views.forEach(({ element }, place) => {
+    views.forEach((element, place) => {
       element.hidden = place !== chosen;
       links[place].ariaCurrent = place === chosen ? "page" : null;
     });
-    views[chosen].show?.();
-    return views[chosen].element;
+    return views[chosen];
   }
 
-  addEventListener("hashchange", () => show().querySelector("h1").focus());
-  addEventListener("language", show);
+  addEventListener("hashchange", () => {
+    show().querySelector("h1").focus();
+    changed("change"); // a link may have chosen another kind of call
+  });
+  addEventListener("language", () => changed("change"));
   show();
 }
 
@@ -75,6 +74,7 @@ for (const type of ["dragover", "drop"]) {
 }
 addEventListener("language", markLanguage);
 markLanguage();
+const keeping = footer();
 document.body.append(
   h(
     "header.top",
@@ -84,6 +84,8 @@ document.body.append(
     h("a.reference", { href: "docs", target: "_blank" }, "API"),
     otherLanguage,
   ),
+  keeping.warning,
   main,
+  keeping.element,
 );
 tryToStart();

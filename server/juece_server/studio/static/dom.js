@@ -2,7 +2,6 @@
 
 const SVG = new Set(["svg", "path", "circle", "rect", "polyline", "text", "title"]);
 const PROPERTIES = new Set(["value", "checked"]);
-const wordings = new WeakMap(); // of text nodes and attributes
 
 export let language =
   localStorage.getItem("juece.language") ?? (navigator.language.startsWith("zh") ? "zh" : "en");
@@ -10,9 +9,7 @@ export let language =
 /** A text node that follows the page's language. Also takes a scenario's `{en, zh}`. */
 export function t(en, zh) {
   const wording = zh === undefined ? en : { en, zh };
-  const node = new Text(wording[language]);
-  wordings.set(node, wording);
-  return node;
+  return Object.assign(new Text(wording[language]), { wording });
 }
 
 export function setLanguage(next) {
@@ -22,17 +19,18 @@ export function setLanguage(next) {
   dispatchEvent(new Event("language"));
 }
 
-function translate(node) {
-  if (wordings.has(node)) node.nodeValue = wordings.get(node)[language];
+/** For a part that was off the page when the language changed. */
+export function translate(node) {
+  if (node.wording) node.nodeValue = node.wording[language];
   for (const part of [...node.childNodes, ...(node.attributes ?? [])]) translate(part);
 }
 
 /** The value with each `{en, zh}` in it replaced by one of the two. */
-export function localised(value) {
-  if (Array.isArray(value)) return value.map(localised);
+export function localised(value, spoken) {
+  if (Array.isArray(value)) return value.map((inner) => localised(inner, spoken));
   if (value === null || typeof value !== "object") return value;
-  if ("en" in value) return value[language];
-  return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, localised(inner)]));
+  if ("en" in value) return value[spoken];
+  return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, localised(inner, spoken)]));
 }
 
 /** `h("p.note", {attributes}, ...children)`. The attributes may be left out. */
@@ -54,7 +52,7 @@ function set(element, name, value) {
   else if (PROPERTIES.has(name)) element[name] = value;
   else if (value instanceof Text) {
     element.setAttribute(name, value.data);
-    wordings.set(element.getAttributeNode(name), wordings.get(value));
+    element.getAttributeNode(name).wording = value.wording;
   } else if (value !== false && value !== undefined) element.setAttribute(name, value === true ? "" : value);
 }
 

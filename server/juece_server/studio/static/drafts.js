@@ -1,126 +1,89 @@
 // A draft is a call while it is being edited. The Playground has one of each kind, and the other views use them.
 
-import { Pairs, Typed, encode } from "./api.js";
-import { h, localised, t } from "./dom.js";
+import { filled } from "./calls.js";
+import { h, language, localised, t } from "./dom.js";
+import { kept } from "./store.js";
+import { changed, live } from "./widgets.js";
 
 export const KINDS = {
-  decide: { label: { en: "Decide", zh: "决策" }, ability: "decide" },
-  tournament: { label: { en: "Tournament", zh: "淘汰赛" }, ability: "tournament" },
-  extract: { label: { en: "Extract", zh: "抽取" }, ability: "extract" },
-  slots: { label: { en: "Slots", zh: "槽位" }, ability: "fill_slots" },
+  decide: { en: "Decide", zh: "决策" },
+  tournament: { en: "Tournament", zh: "淘汰赛" },
+  extract: { en: "Extract", zh: "抽取" },
+  slots: { en: "Slots", zh: "槽位" },
+};
+export const TYPES = {
+  choice: { en: "Choice", zh: "单选" },
+  noul: { en: "Yes or no", zh: "是否" },
+  score: { en: "Score", zh: "评分" },
+  tags: { en: "Tags", zh: "多选" },
 };
 
-export const workspace = { kind: "decide", drafts: {} };
+export const workspace = kept("playground", { kind: "decide", drafts: {}, earlier: [], rival: "" });
+let scenarios;
 
-export function draftOf(scenario, state = localised(scenario.samples[0])) {
-  const { kind, questions = {}, types = [], schema } = localised(scenario);
+export const blank = (kind, state) => ({
+  ...{ kind, state, json: false, questions: [], types: [], orders: 1, threshold: 0 },
+  ...{ group_size: 16, keep: 2, seed: 0, shortlist: "", finalists: 5, otherwise: "" },
+  values: [], // those of its texts that a task file gave as JSON
+});
+
+export function draftOf(scenario, state, spoken = language) {
+  const { kind, questions = {}, types = [], schema } = localised(scenario, spoken);
   return {
-    ...{ kind, state, json: false, types, schema: schema && JSON.stringify(schema, null, 2) },
-    ...{ orders: 1, group_size: 16, keep: 2, seed: 0, threshold: 0 },
+    ...blank(kind, state),
+    ...{ types, schema: schema && JSON.stringify(schema, null, 2) },
     questions: Object.entries(questions).map(([name, { type, instructions, criteria }]) => ({
       ...{ name, type, instructions },
-      options: Object.entries(criteria),
+      options: type === "score" ? criteria.map((about) => ["", about]) : Object.entries(criteria),
     })),
   };
 }
 
-/** A question's options as they are sent: without empty rows, and with a score's levels numbered. */
-export function optionsOf({ type, options }) {
-  if (type === "noul") return options;
-  if (type === "choice") return filled(options);
-  return options.filter(([, about]) => about).map(([, about], level) => [String(level), about]);
+export function example(kind, spoken = language) {
+  const scenario = scenarios.find((one) => one.kind === kind);
+  return draftOf(scenario, scenario.samples[0].text[spoken], spoken);
 }
 
-const filled = (pairs) => pairs.filter(([key, about]) => key || about);
-
-function asked(question) {
-  const [{ type, instructions }, options] = [question, optionsOf(question)];
-  const described = type === "noul" ? options.filter(([, about]) => about) : options;
-  return {
-    type,
-    instructions,
-    criteria: type === "score" ? options.map(([, about]) => about) : new Pairs(described),
-  };
+export function useExamples(all) {
+  scenarios = all;
+  for (const kind of Object.keys(KINDS)) workspace.drafts[kind] ??= example(kind);
 }
 
-/** What a draft asks of every state: the fields of a task file. */
-function sharedBy({ kind, questions, types, threshold, orders }) {
-  const extracts = filled(types).length > 0 || kind === "extract";
-  return {
-    ...(kind !== "extract" && { questions: new Pairs(questions.map((one) => [one.name, asked(one)])) }),
-    ...(extracts && { types: new Pairs(filled(types)), threshold: threshold || undefined }),
-    ...(orders !== 1 && { orders }),
-  };
-}
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+export const isExample = (draft) => ["en", "zh"].some((spoken) => same(draft, example(draft.kind, spoken)));
 
-export function taskOf(draft) {
-  const { kind, group_size, keep, seed } = draft;
-  return encode({
-    ...sharedBy(draft),
-    ...(kind === "tournament" && { tournament: { group_size, keep, seed } }),
-  });
-}
-
-export function callOf(draft) {
-  const { kind, group_size, keep, seed } = draft;
-  const state = draft.json ? new Typed(draft.state) : draft.state;
-  switch (kind) {
-    case "decide":
-      return {
-        route: filled(draft.types).length ? "/v1/predict" : "/v1/decide",
-        call: { state, ...sharedBy(draft) },
-      };
-    case "tournament":
-      return {
-        route: "/v1/tournament",
-        call: { state, question: asked(draft.questions[0]), group_size, keep, seed },
-      };
-    case "extract":
-      return { route: "/v1/extract", call: { text: state, ...sharedBy(draft) } };
-    default:
-      return {
-        route: "/v1/slots",
-        call: { query: state, schema: new Typed(draft.schema), threshold: draft.threshold },
-      };
-  }
+/** Show a draft in the Playground. The one in its place is put aside. */
+export function open(draft) {
+  const old = workspace.drafts[draft.kind];
+  workspace.earlier = workspace.earlier.filter((one) => !same(one, draft) && !same(one, old));
+  if (!isExample(old) && !same(old, draft)) workspace.earlier.unshift(old);
+  workspace.drafts[(workspace.kind = draft.kind)] = draft;
+  changed();
 }
 
 /** The Playground's present draft if it is one of `kinds`, or else its decision. */
 export const borrowed = (...kinds) =>
   workspace.drafts[kinds.includes(workspace.kind) ? workspace.kind : "decide"];
 
-const namesIn = (draft) => [
+export const namesIn = (draft) => [
   ...draft.questions.map(({ name }) => name),
   ...filled(draft.types).map(([name]) => name),
 ];
 
-export function summary(draft, withState = true) {
-  return h(
-    ".borrowed",
-    h(
-      ".row",
-      h("strong", t(KINDS[draft.kind].label)),
+/** What another view shows of the draft that `borrow` gives. */
+export function summary(borrow, withState = true) {
+  const draw = (shown) => {
+    const [kind, state, names] = JSON.parse(shown);
+    const edit = { href: "#playground", onclick: () => (workspace.kind = kind) };
+    return h(
+      ".borrowed",
+      h(".row", h("strong", t(KINDS[kind])), h("a", edit, t("Edit in the Playground", "到实验台编辑"))),
+      withState && h("p.excerpt", state),
       h(
-        "a",
-        { href: "#playground", onclick: () => (workspace.kind = draft.kind) },
-        t("Edit in the Playground", "到实验台编辑"),
+        ".tags",
+        names.map((name) => h("code", name)),
       ),
-    ),
-    withState && h("p.excerpt", draft.state),
-    h(
-      ".tags",
-      namesIn(draft).map((name) => h("code", name)),
-    ),
-  );
-}
-
-export function spanHeadNotice(kind, info) {
-  if (info.abilities.includes(KINDS[kind].ability)) return null;
-  return h(
-    "p.notice",
-    t(
-      "This model has no span head, so it cannot find spans. Serve a unified checkpoint.",
-      "当前模型没有跨度头，无法抽取片段；请改用统一模型。",
-    ),
-  );
+    );
+  };
+  return live(() => JSON.stringify([borrow().kind, borrow().state, namesIn(borrow())]), draw);
 }

@@ -1,17 +1,26 @@
 // The form that edits a draft.
 
 import { fill, h, t } from "./dom.js";
-import { bound, button, field, number, segments } from "./widgets.js";
-
-const TYPES = {
-  choice: { en: "Choice", zh: "单选" },
-  noul: { en: "Yes or no", zh: "是否" },
-  score: { en: "Score", zh: "评分" },
-};
+import { TYPES } from "./drafts.js";
+import { served } from "./models.js";
+import { rows } from "./rows.js";
+import {
+  bound,
+  button,
+  changed,
+  check,
+  field,
+  group,
+  live,
+  number,
+  segments,
+  select,
+  standFor,
+} from "./widgets.js";
 
 export function editor(draft) {
   const threshold = () => number(t("Lowest span score", "片段最低得分"), draft, "threshold", 0, 1, "any");
-  const types = () => pairs(draft.types, t("Add a type", "添加类型"), { en: "Type", zh: "类型" });
+  const types = () => rows(draft.types, "types");
   const parts = {
     decide: () => [
       questions(draft),
@@ -29,12 +38,7 @@ export function editor(draft) {
     tournament: () => [
       instructions(draft.questions[0]),
       group(t("Options", "候选项"), options(draft.questions[0])),
-      h(
-        ".fields",
-        number(t("Group size", "每组数量"), draft, "group_size", 3, 26),
-        number(t("Advance", "晋级数"), draft, "keep", 1, 13),
-        number(t("Seed", "随机种子"), draft, "seed", 0, 2 ** 32 - 1),
-      ),
+      rules(draft),
     ],
     extract: () => [group(t("Types", "抽取类型"), types()), h(".fields", threshold())],
     slots: () => [
@@ -48,18 +52,48 @@ export function editor(draft) {
   return [state(draft), parts[draft.kind]()];
 }
 
-const group = (title, ...children) => h("fieldset", h("legend", title), ...children);
 const instructions = (question) =>
   field(t("Question", "问题"), bound("textarea", question, "instructions", { rows: 1 }));
 
 function state(draft) {
   const decides = ["decide", "tournament"].includes(draft.kind);
-  const onchange = ({ target }) => (draft.json = target.checked);
   return h(
     ".state",
     field(decides ? t("State", "上下文") : t("Text", "文本"), bound("textarea", draft, "state", { rows: 3 })),
-    decides && h("label.check", h("input", { type: "checkbox", checked: draft.json, onchange }), "JSON"),
+    decides && check("JSON", draft, "json"),
   );
+}
+
+function rules(draft) {
+  const able = [...served.values()].filter(({ abilities }) => abilities.includes("shortlist"));
+  const names = [...new Set([...able.map(({ model }) => model), draft.shortlist])].filter(Boolean);
+  const choices = [["", t("None: play in groups", "不用：分组比赛")], ...names.map((name) => [name, name])];
+  const groups = () => [
+    number(t("Group size", "每组数量"), draft, "group_size", 3, 26),
+    number(t("Advance", "晋级数"), draft, "keep", 1, 13),
+    number(t("Seed", "随机种子"), draft, "seed", 0, 2 ** 32 - 1),
+  ];
+  const finalists = () => [
+    number(t("Finalists", "决赛名额"), draft, "finalists", 1, 25),
+    field(t("Key of “none of these”", "“以上都不是”的键"), bound("input.mono", draft, "otherwise")),
+  ];
+  const about = able.length
+    ? t(
+        "With a shortlist, an embedding model picks the finalists in one round.",
+        "使用初筛时，由向量模型一轮选出决赛的候选项。",
+      )
+    : t(
+        "A shortlist picks the finalists in one round. It needs an embedding model, and none is served here.",
+        "初筛可以一轮选出决赛的候选项，但需要向量模型；这台服务器没有加载。",
+      );
+  return [
+    names.length > 0 && h(".inline", field(t("Shortlist", "初筛模型"), select(draft, "shortlist", choices))),
+    live(
+      () => Boolean(draft.shortlist),
+      (shortlisted) => h(".fields", shortlisted ? finalists() : groups()),
+    ),
+    h("p.hint", about),
+  ];
 }
 
 function questions(draft) {
@@ -71,13 +105,14 @@ function questions(draft) {
     draft.questions.push(added);
     list.append(show(added, true));
     list.lastChild.querySelector("textarea").focus();
+    changed();
   });
   const show = (one, open) =>
     question(one, open, (element) => {
       draft.questions.splice(draft.questions.indexOf(one), 1);
       element.remove();
       add.focus();
-      changed(add);
+      changed();
     });
   return group(
     t("Questions", "问题列表"),
@@ -85,12 +120,11 @@ function questions(draft) {
       list,
       draft.questions.map((one, place) => show(one, place === 0)),
     ),
-    add,
+    standFor(add, draft.questions, "add"),
   );
 }
 
 const blankOptions = (type) => (type === "noul" ? ["false", "true"] : ["", ""]).map((key) => [key, ""]);
-const changed = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
 
 function question(one, open, remove) {
   const [title, choices] = [h("summary"), h("", options(one))];
@@ -98,9 +132,10 @@ function question(one, open, remove) {
   const retitle = () =>
     fill(title, h("code", one.name), h("span.excerpt", one.instructions), h("span.tag", t(TYPES[one.type])));
   const retype = (type) => {
-    Object.assign(one, { type, options: (byType[type] ??= blankOptions(type)) });
+    const alike = byType[{ choice: "tags", tags: "choice" }[type]]?.map(([key, about]) => [key, about]);
+    Object.assign(one, { type, options: (byType[type] ??= alike ?? blankOptions(type)) });
     fill(choices, options(one));
-    changed(choices);
+    retitle();
   };
   const element = h(
     "details.question",
@@ -131,64 +166,15 @@ function question(one, open, remove) {
 }
 
 function options({ type, options }) {
-  if (type === "choice") return pairs(options, t("Add an option", "添加候选项"), { en: "Key", zh: "键" });
-  if (type === "score") return pairs(options, t("Add a level", "添加等级"));
-  const label = { false: t("What no means", "“否”的含义"), true: t("What yes means", "“是”的含义") };
-  const row = (pair) =>
-    h(
-      ".pair",
-      h("code", pair[0]),
-      bound("input", pair, 1, {
-        "aria-label": label[pair[0]],
-        placeholder: pair[0] === "true" ? "是" : "否",
-      }),
-    );
-  return h(".pairs", options.map(row));
-}
-
-/** Rows of a key and a description. Without `keyLabel` they are a score's levels, which are numbered instead. */
-function pairs(items, addLabel, keyLabel) {
-  const list = h(".pairs");
-  const draw = (focused) => {
-    fill(list, items.map(row));
-    if (focused === undefined) return;
-    (list.children[focused]?.querySelector("input") ?? add).focus();
-    changed(list);
+  if (type !== "noul") return rows(options, type);
+  const label = {
+    false: { en: "What no means", zh: "“否”的含义" },
+    true: { en: "What yes means", zh: "“是”的含义" },
   };
-  const add = button("add", addLabel, () => draw(items.push(["", ""]) - 1));
-
-  function row(pair, place) {
-    // Several lines pasted into a row's first field, as from a spreadsheet, become a row each.
-    const onpaste = (event) => {
-      const lines = event.clipboardData
-        .getData("text")
-        .split(/\r?\n/)
-        .filter((line) => line.trim());
-      if (lines.length < 2) return;
-      event.preventDefault();
-      const split = (line) =>
-        (keyLabel ? line.match(/^([^\t]*)\t?(.*)$/s).slice(1) : ["", line]).map((part) => part.trim());
-      items.splice(place, pair[0] || pair[1] ? 0 : 1, ...lines.map(split));
-      draw(place);
-    };
-    const about = { "aria-label": t("Description", "说明"), placeholder: t("Description", "说明") };
-    return h(
-      ".pair",
-      keyLabel
-        ? bound("input.mono", pair, 0, {
-            "aria-label": t(keyLabel),
-            placeholder: t(keyLabel),
-            spellcheck: "false",
-            onpaste,
-          })
-        : h("code.level", place),
-      bound("input", pair, 1, keyLabel ? about : { ...about, onpaste }),
-      button("remove", "×", () => items.splice(place, 1) && draw(place), {
-        "aria-label": t("Remove the row", "删除这一行"),
-      }),
-    );
-  }
-
-  draw();
-  return h("", list, add);
+  const row = (pair) => {
+    const { en, zh } = label[pair[0]];
+    const words = { "aria-label": t(en, zh), placeholder: t(`${en}, if it needs saying`, `${zh}（可不填）`) };
+    return h(".pair", h("code", pair[0]), bound("textarea.line", pair, 1, { rows: 1, ...words }));
+  };
+  return h(".pairs", options.map(row));
 }

@@ -1,39 +1,48 @@
-import { failure, follow } from "./api.js";
+import { encoded, failure, follow } from "./api.js";
+import { taskOf } from "./calls.js";
+import { checkAbilities, checkTask } from "./checks.js";
 import { count, fill, h, t } from "./dom.js";
-import { borrowed, summary, taskOf } from "./drafts.js";
-import { drawReport } from "./report.js";
-import { bound, card, empty, field, heading, number, runner, segments } from "./widgets.js";
+import { borrowed, summary } from "./drafts.js";
+import { asked, rivalPicker } from "./models.js";
+import { drawResult } from "./report.js";
+import { reveal, runner, staleness } from "./runner.js";
+import { kept } from "./store.js";
+import {
+  bound,
+  card,
+  check,
+  empty,
+  field,
+  group,
+  heading,
+  live,
+  number,
+  segments,
+  standFor,
+} from "./widgets.js";
 
 const MAX_BYTES = 3_000_000; // in base64, they must fit a body of 4 MiB
 
 export function evaluation() {
-  const settings = {
-    task: "playground",
-    error: 5,
-    level: 95,
-    flips: 0,
-    text: "",
-    gold: "",
-    sheet: "",
-    "header-row": "",
-    "no-header": false,
-    separator: "",
-    encoding: "",
-  };
+  const settings = kept("evaluation", {
+    ...{ task: "playground", rival: "", error: 5, level: 95, flips: 0 },
+    ...{ text: "", gold: "", sheet: "", header_row: "", no_header: false, separator: "", encoding: "" },
+  });
   const draft = () => borrowed("tournament", "extract");
   const data = picker(
     t("Drop a labelled file here, or choose one", "把带标签的文件拖到这里，或点击选择"),
-    t(
-      "CSV, TSV, a workbook, Parquet or JSON, up to 3 MB",
-      "CSV、TSV、工作簿、Parquet 或 JSON，不超过 3 MB",
-    ),
+    t("CSV, TSV, a workbook, Parquet or JSON, up to 3 MB", "CSV、TSV、工作簿、Parquet 或 JSON，不超过 3 MB"),
   );
   const task = picker(
     t("Drop a task file here, or choose one", "把任务文件拖到这里，或点击选择"),
     t("JSON or YAML, as for juece eval", "JSON 或 YAML，格式同 juece eval"),
   );
   const sources = {
-    playground: h(".stack"),
+    playground: h(
+      ".stack",
+      summary(draft, false),
+      live(() => columnsOf(draft()), needs),
+    ),
     file: task.element,
     rows: h(
       "p.hint",
@@ -54,97 +63,65 @@ export function evaluation() {
     ),
   );
 
-  function show() {
-    const columns = [
-      "text",
-      ...(draft().kind === "extract" ? ["gold"] : draft().questions.map(({ name }) => name)),
-    ].join(", ");
-    const needs = h(
-      "p.hint",
-      t(
-        `Name the file's columns ${columns}. A label may be left empty.`,
-        `文件的列名应为 ${columns}，标签可以留空。`,
-      ),
-    );
-    fill(sources.playground, summary(draft(), false), needs);
-    for (const [name, part] of Object.entries(sources)) part.hidden = name !== settings.task;
+  function ownTask() {
+    checkTask(draft());
+    checkAbilities(draft(), asked(settings));
+    return new File([taskOf(draft())], "task.json");
   }
 
+  /** All that a report depends on. */
+  const inputs = () => [
+    ...[settings, asked(settings), data.stamp()],
+    { playground: () => ({ ...draft(), state: "" }), file: task.stamp }[settings.task]?.(),
+  ];
+
   async function run(signal) {
-    const tasks = {
-      playground: () => new File([taskOf(draft())], "task.json"),
-      file: task.file,
-      rows: () => null,
-    };
-    const [rows, questions] = [data.file(), tasks[settings.task]()];
+    const rows = data.file();
+    const questions = { playground: ownTask, file: task.file }[settings.task]?.();
     if (rows.size + (questions?.size ?? 0) > MAX_BYTES) {
       throw failure(
         "The Studio takes up to 3 MB. Use juece eval for a larger file.",
         "Studio 最多接收 3 MB，更大的文件请使用 juece eval。",
+        [data, "file"],
       );
     }
-    const lines = (name) => settings[name].split("\n").filter((line) => line.trim());
-    const row = settings["header-row"].trim();
-    const options = {
-      text: lines("text"),
-      gold: lines("gold"),
-      sheet: lines("sheet")[0],
-      header_row: /^\d+$/.test(row) ? Number(row) : row || null,
-      no_header: settings["no-header"],
-      separator: settings.separator.trim() || null,
-      encoding: settings.encoding.trim() || null,
-      flips: settings.flips,
-      max_error: Number(`${settings.error}e-2`), // dividing would not give the nearest number
-      level: Number(`${settings.level}e-2`),
-    };
-    const [meter, said] = [
-      h("progress", { "aria-label": t("Progress", "进度") }),
-      h("p.hint", t("Reading the file…", "正在读取文件…")),
-    ];
-    fill(output, card(rows.name, meter, said));
-    let start;
-    const body = { data: await encoded(rows), task: questions && (await encoded(questions)), options };
-    const result = await follow("/studio/api/evaluation", body, signal, ({ done, total }) => {
-      start ??= performance.now();
-      Object.assign(meter, { max: total, value: done });
-      const left = count(((performance.now() - start) / 1000 / done) * (total - done));
-      fill(
-        said,
-        `${count(done)} / ${count(total)}`,
-        done > total / 50 && t(` · about ${left} s left`, ` · 还需约 ${left} 秒`),
-      );
-    });
-    fill(output, drawReport(rows.name, result));
+    const [options, stale, meter] = [optionsOf(settings), staleness(inputs), progress(rows.name)];
+    const toSave = settings.task === "playground" && questions;
+    output.prepend(meter.element); // the last report stays until there is another
+    reveal(output);
+    try {
+      const body = { data: await encoded(rows), task: questions && (await encoded(questions)), options };
+      const result = await follow("/studio/api/evaluation", body, signal, meter.show);
+      fill(output, stale, drawResult(rows.name, result, toSave));
+    } finally {
+      meter.element.remove();
+    }
   }
 
   const text = (label, name, selector = "input") =>
-    field(
-      [label, " ", h("code", `--${name}`)],
-      bound(selector, settings, name, { rows: 1, spellcheck: "false" }),
-    );
+    field(label, bound(selector, settings, name, { rows: 1, spellcheck: "false" }));
   const labels = [
     ["playground", t("Playground", "实验台")],
     ["file", t("Task file", "任务文件")],
     ["rows", t("In the rows", "数据自带")],
   ];
-  const choose = (chosen) => {
-    settings.task = chosen;
-    show();
-  };
   const form = runner(
     t("Evaluate", "开始评测"),
     output,
     run,
     data.element,
-    h(
-      "fieldset",
-      h("legend", t("Questions", "问题来源")),
+    group(
+      t("Questions", "问题来源"),
       h(
         ".stack",
-        segments(t("Questions", "问题来源"), labels, settings.task, choose),
-        Object.values(sources),
+        segments(t("Questions", "问题来源"), labels, settings.task, (source) => (settings.task = source)),
+        live(
+          () => settings.task,
+          (source) => sources[source],
+        ),
       ),
     ),
+    rivalPicker(settings),
     h(
       ".fields",
       number(t("Wrong at most, %", "错误率上限（%）"), settings, "error", 0.01, 99, "any"),
@@ -156,13 +133,20 @@ export function evaluation() {
       h(
         ".stack",
         text(t("Text columns, one a line", "文本列，每行一个"), "text", "textarea"),
-        text(t("QUESTION=COLUMN, one a line", "问题=标签列，每行一个"), "gold", "textarea"),
-        h(".fields", text(t("Sheet", "工作表"), "sheet"), text(t("Header", "表头行"), "header-row")),
-        h(
-          "label.check",
-          h("input", { type: "checkbox", onchange: ({ target }) => (settings["no-header"] = target.checked) }),
-          t("No header", "没有表头"),
+        text(
+          t("Label columns, one question=column a line", "标签列，每行一个“问题=列名”"),
+          "gold",
+          "textarea",
         ),
+        h(
+          ".fields",
+          text(t("Sheet", "工作表"), "sheet"),
+          field(
+            t("Header", "表头行"),
+            bound("input", settings, "header_row", { type: "number", min: 1, max: 10000, step: 1 }),
+          ),
+        ),
+        check(t("No header", "没有表头"), settings, "no_header"),
         text(t("Separator", "分隔符"), "separator"),
         h(
           ".fields",
@@ -172,7 +156,7 @@ export function evaluation() {
       ),
     ),
   );
-  const element = h(
+  return h(
     "",
     heading(
       t("Evaluation", "评测"),
@@ -183,7 +167,53 @@ export function evaluation() {
     ),
     h(".columns", card(null, form), output),
   );
-  return { element, show };
+}
+
+const columnsOf = ({ kind, questions }) =>
+  ["text", ...(kind === "extract" ? ["gold"] : questions.map(({ name }) => name))].join(", ");
+const needs = (columns) =>
+  h(
+    "p.hint",
+    t(
+      `Name the file's columns ${columns}. A label may be left empty.`,
+      `文件的列名应为 ${columns}，标签可以留空。`,
+    ),
+  );
+
+function optionsOf(settings) {
+  const lines = (name) => settings[name].split("\n").filter((line) => line.trim());
+  return {
+    models: asked(settings),
+    text: lines("text"),
+    gold: lines("gold"),
+    sheet: lines("sheet")[0],
+    header_row: settings.header_row || null,
+    no_header: settings.no_header,
+    separator: settings.separator.trim() || null,
+    encoding: settings.encoding.trim() || null,
+    flips: settings.flips,
+    max_error: Number(`${settings.error}e-2`), // dividing would not give the nearest number
+    level: Number(`${settings.level}e-2`),
+  };
+}
+
+function progress(title) {
+  const meter = h("progress", { "aria-label": t("Progress", "进度") });
+  const said = h("p.hint", t("Reading the file…", "正在读取文件…"));
+  let start;
+
+  function show({ done, total }) {
+    start ??= performance.now();
+    Object.assign(meter, { max: total, value: done });
+    const left = count(((performance.now() - start) / 1000 / done) * (total - done));
+    fill(
+      said,
+      `${count(done)} / ${count(total)}`,
+      done > total / 50 && t(` · about ${left} s left`, ` · 还需约 ${left} 秒`),
+    );
+  }
+
+  return { element: card(title, meter, said), show };
 }
 
 /** The input covers the whole box unseen, so the browser itself handles drops, clicks and keys. */
@@ -194,24 +224,14 @@ function picker(prompt, hint) {
   for (const type of ["dragenter", "dragleave", "drop"]) {
     input.addEventListener(type, () => element.classList.toggle("over", type === "dragenter"));
   }
-  const file = () => {
-    if (!input.files.length) throw failure("Choose a file first.", "请先选择文件。");
-    return input.files[0];
+  const picked = {
+    element,
+    stamp: () => [...input.files].map(({ name, size, lastModified }) => [name, size, lastModified]),
+    file() {
+      if (!input.files.length) throw failure("Choose a file first.", "请先选择文件。", [picked, "file"]);
+      return input.files[0];
+    },
   };
-  return { element, file };
-}
-
-function encoded(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve({ name: file.name, base64: reader.result.split(";base64,")[1] ?? "" });
-    reader.onerror = () =>
-      reject(
-        failure(
-          `${file.name} has changed or moved. Choose it again.`,
-          `${file.name} 已被修改或移动，请重新选择。`,
-        ),
-      );
-    reader.readAsDataURL(file);
-  });
+  standFor(input, picked, "file");
+  return picked;
 }

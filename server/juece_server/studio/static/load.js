@@ -1,13 +1,18 @@
 import { follow } from "./api.js";
+import { callOf } from "./calls.js";
 import { histogram } from "./charts.js";
+import { checkCall } from "./checks.js";
 import { count, figure, fill, h, t } from "./dom.js";
-import { KINDS, borrowed, callOf, summary } from "./drafts.js";
-import { card, empty, heading, number, runner, stats, table } from "./widgets.js";
+import { KINDS, borrowed, summary } from "./drafts.js";
+import { chosen, served } from "./models.js";
+import { reveal, runner, staleness } from "./runner.js";
+import { kept } from "./store.js";
+import { card, empty, heading, number, stats, table } from "./widgets.js";
 
 export function load() {
-  const settings = { callers: 4, seconds: 10 };
+  const settings = kept("load", { callers: 4, seconds: 10 });
   const draft = () => borrowed(...Object.keys(KINDS));
-  const [source, history, runs] = [h(""), h(""), []];
+  const [history, runs] = [h(""), []];
   const output = h(
     ".output",
     empty(
@@ -20,42 +25,38 @@ export function load() {
   );
 
   async function run(signal) {
-    const [{ callers, seconds }, { kind }] = [settings, draft()];
+    checkCall(draft(), [chosen.model]);
+    const [{ callers, seconds }, { kind, state }, { model }] = [settings, draft(), chosen];
     const meter = h("progress", { max: seconds, value: 0, "aria-label": t("Progress", "进度") });
-    const figures = h(".stack");
-    fill(output, card(null, meter, figures));
-    const result = await follow(
-      "/studio/api/load",
-      { ...callOf(draft()), callers, seconds },
-      signal,
-      (progress) => {
-        meter.value = progress.seconds;
-        fill(figures, drawFigures(progress));
-      },
+    const [figures, earlier] = [h(".stack"), [...output.children]];
+    let measured = {};
+    const show = (found) => {
+      meter.value = found.seconds;
+      fill(figures, drawFigures((measured = found)));
+    };
+    reveal(
+      fill(
+        output,
+        staleness(() => [draft(), chosen, settings], state),
+        card(null, meter, figures),
+      ),
     );
-    fill(output, card(null, drawFigures(result)));
-    const { p50, p99 } = result.latency_ms;
-    runs.unshift([
-      { kind, callers },
-      [count(result.calls), ...[result.calls_per_second, p50, p99].map(figure)],
-    ]);
-    const headings = [
-      t("Call", "调用"),
-      t("Callers", "并发数"),
-      t("Calls", "调用次数"),
-      t("Calls/s", "每秒调用"),
-      "p50 ms",
-      "p99 ms",
-    ];
-    const rows = runs.map(([{ kind, callers }, cells]) => [t(KINDS[kind].label), callers, ...cells]);
-    fill(history, card(t("Runs so far", "历次结果"), table(headings, rows)));
+    try {
+      show(await follow("/studio/api/load", { ...callOf(draft(), model), callers, seconds }, signal, show));
+    } finally {
+      // What was measured stands, though the test was stopped or a call failed.
+      meter.remove();
+      if (measured.calls) runs.unshift({ kind, model, callers, ...measured });
+      else fill(output, earlier);
+      fill(history, runs.length > 0 && drawRuns(runs));
+    }
   }
 
   const form = runner(
     t("Start", "开始压测"),
     output,
     run,
-    source,
+    summary(draft),
     h(
       ".fields",
       number(t("Callers at once", "并发数"), settings, "callers", 1, 64),
@@ -69,7 +70,7 @@ export function load() {
       ),
     ),
   );
-  const element = h(
+  return h(
     "",
     heading(
       t("Load test", "压测"),
@@ -80,7 +81,19 @@ export function load() {
     ),
     h(".columns", card(null, form), h(".stack", output, history)),
   );
-  return { element, show: () => fill(source, summary(draft())) };
+}
+
+function drawRuns(runs) {
+  const headings = [
+    ...[t("Call", "调用"), t("Callers", "并发数"), t("Seconds", "秒数"), t("Calls", "调用次数")],
+    ...[t("Calls/s", "每秒调用"), "p50 ms", "p99 ms"],
+  ];
+  const row = ({ kind, model, callers, seconds, calls, calls_per_second, latency_ms }) => [
+    [t(KINDS[kind]), served.size > 1 && ` · ${model}`],
+    ...[callers, figure(seconds), count(calls)],
+    ...[calls_per_second, latency_ms.p50, latency_ms.p99].map(figure),
+  ];
+  return card(t("Runs so far", "历次结果"), table(headings, runs.map(row)));
 }
 
 function drawFigures(found) {

@@ -1,8 +1,10 @@
 // The result of an evaluation.
 
+import { drawCertificates } from "./certificates.js";
 import { reliability, riskCoverage } from "./charts.js";
-import { count, h, percent, t } from "./dom.js";
-import { card, download, stats, table } from "./widgets.js";
+import { reworded } from "./complaints.js";
+import { count, fill, h, percent, t } from "./dom.js";
+import { card, download, segments, stats, table } from "./widgets.js";
 
 // The server words its tables in English.
 const HEADINGS = {
@@ -21,8 +23,20 @@ const HEADINGS = {
     "Gold spans": "标注片段",
     Found: "找到",
   },
-  ...{ Constant: "固定答案", Always: "总是回答", "Constant F1": "固定答案 F1", "Constant MAE": "固定答案 MAE" },
-  ...{ Option: "选项", Labels: "标签数", Answers: "回答数" },
+  ...{
+    Constant: "固定答案",
+    Always: "总是回答",
+    "Constant F1": "固定答案 F1",
+    "Constant MAE": "固定答案 MAE",
+  },
+  ...{
+    Option: "选项",
+    Labels: "标签数",
+    Answers: "回答数",
+    Threshold: "阈值",
+    "Best here": "此处最佳阈值",
+    "Micro F1": "微平均 F1",
+  },
   ...{
     Precision: "精确率",
     Recall: "召回率",
@@ -34,7 +48,61 @@ const HEADINGS = {
 };
 const heading = (en) => t(en, HEADINGS[en] ?? en);
 
-export function drawReport(name, { rows, unlabelled, notes, report, tables, matrices, html, thresholds }) {
+/** A cell of the server's, with its interval on a line below. */
+function figure(cell) {
+  const [, value, low, high] = cell.match(/^([\d.%+-]+) \((\S+) to (\S+)\)$/) ?? [];
+  return value ? [value, h("small", t(` (${low} to ${high})`, `（${low} 至 ${high}）`))] : cell;
+}
+
+function drawTable({ headings, rows }) {
+  const first = (cell, place) => {
+    if (headings[0] === "Error") return t(reworded(cell));
+    return cell === "All" && place === rows.length - 1 && place > 1 ? t("All", "全部") : cell;
+  };
+  return table(
+    headings.map(heading),
+    rows.map(([cell, ...others], place) => [first(cell, place), ...others.map(figure)]),
+  );
+}
+
+const isComparison = ({ headings }) => headings[0] === "Comparison";
+
+/** One model's report, or a comparison of two with a switch between their reports. */
+export function drawResult(name, { models, ...file }, task) {
+  if (models.length === 1) return drawReport(name, file, models[0], task);
+  const shown = h(".stack");
+  const choose = (place) => fill(shown, drawReport(name, file, models[place], task));
+  const names = models.map(({ report }, place) => [place, report.model]);
+  return [drawComparison(...models), segments(t("Report", "报告"), names, 0, choose, "chips"), choose(0)];
+}
+
+function drawComparison(first, second) {
+  const [one, other, { comparison }] = [first.report.model, second.report.model, second.report];
+  const title = t(`${one} and ${other}`, `${one} 与 ${other} 对比`);
+  if (!comparison) {
+    return card(title, h("p.notice", t("No row was answered by both.", "没有哪一行是两个模型都答出的。")));
+  }
+  const [paired, changed, fixed, broken] = ["paired", "changed", "fixed", "broken"].map((key) =>
+    count(comparison[key]),
+  );
+  const rows = second.tables
+    .find(isComparison)
+    .rows.map(([metric, ...cells]) => [heading(metric), ...cells.map(figure)]);
+  return h(
+    "section.card.comparison",
+    h("h2", title),
+    table([t("Metric", "指标"), one, other, t("Difference", "差值")], rows),
+    h(
+      "p.hint",
+      t(
+        `Of ${paired} cases that both answered, ${changed} differ: only ${one} is right on ${broken}, and only ${other} on ${fixed}. A difference whose interval holds 0 may be chance.`,
+        `两者都答出的 ${paired} 个样本中有 ${changed} 个答案不同：${broken} 个只有 ${one} 答对，${fixed} 个只有 ${other} 答对。差值的区间若包含 0，可能只是偶然。`,
+      ),
+    ),
+  );
+}
+
+function drawReport(name, { rows, unlabelled, notes }, { report, tables, matrices, html, thresholds }, task) {
   const { overall, details } = report;
   const headline = {
     accuracy: "Accuracy",
@@ -44,7 +112,7 @@ export function drawReport(name, { rows, unlabelled, notes, report, tables, matr
     span_f1: "Span F1",
   };
   const figures = Object.entries(headline).filter(([key]) => overall[key] !== null);
-  const certificate = (question) => thresholds.questions?.find((one) => one.name === question);
+  const certificate = (question) => thresholds.certificates?.find((one) => one.name === question);
   const failed = count(overall.failed);
   return [
     card(
@@ -52,6 +120,7 @@ export function drawReport(name, { rows, unlabelled, notes, report, tables, matr
       h(
         ".row",
         h("h2", name),
+        h("span.hint", report.model),
         download(t("Save report", "保存报告"), "report.html", html),
         download("JSON", "report.json", JSON.stringify(report)),
       ),
@@ -67,11 +136,21 @@ export function drawReport(name, { rows, unlabelled, notes, report, tables, matr
             `有 ${failed} 个样本出错，未计入任何指标。`,
           ),
         ),
-      notes.map((note) => h("p.notice", note)),
-      tables.map((one) => table(one.headings.map(heading), one.rows)),
+      notes.map((note) => h("p.notice", t(reworded(note)))),
+      tables.filter((one) => !isComparison(one)).map(drawTable),
       h(
         "p.hint",
         t("Brackets hold 95% intervals. ", "括号内为 95% 置信区间。"),
+        overall.constant_accuracy !== null &&
+          t(
+            "Constant is the score of giving every row the same answer. ",
+            "“固定答案”是对每一行都给同一个答案的得分。",
+          ),
+        overall.micro_f1 !== null &&
+          t(
+            "Accuracy counts a row of tags as right only if all are. ",
+            "多选题要每一项都对，才算这一行答对。",
+          ),
         unlabelled > 0 &&
           t(
             `Rows left out for having no label: ${count(unlabelled)}.`,
@@ -79,73 +158,21 @@ export function drawReport(name, { rows, unlabelled, notes, report, tables, matr
           ),
       ),
     ),
-    certificates(thresholds),
+    drawCertificates(thresholds, task),
     Object.entries(details).map(([question, found], place) =>
       inDetail(question, found, matrices[question], certificate(question), place === 0),
     ),
   ];
 }
 
-function certificates({ refusal, questions, rows_needed, file }) {
-  const title = t("Certified thresholds", "认证阈值");
-  if (refusal) return card(title, h("p.hint", refusal));
-  const [error, level] = [questions[0].max_error, questions[0].level].map(
-    (share) => `${+(100 * share).toPrecision(6)}%`,
-  );
-
-  function explain({ name, min_confidence, rows, accepted, wrong }) {
-    const line = (badge, words) => h(".certificate", h("code", name), badge, h("span.hint", words));
-    const [all, needed] = [count(rows), count(rows_needed)];
-    if (min_confidence !== null) {
-      const [some, share] = [count(accepted), percent(accepted / rows)];
-      return line(
-        h("span.badge.accept", t("confidence ≥ ", "置信度 ≥ "), String(+min_confidence.toPrecision(9))),
-        t(
-          `Accepts ${some} of ${all} rows (${share}), ${count(wrong)} of them wrong.`,
-          `${all} 行中采纳 ${some} 行（${share}），其中 ${count(wrong)} 行有误。`,
-        ),
-      );
-    }
-    return line(
-      h("span.badge.review", t("Not certified", "未通过认证")),
-      rows < rows_needed
-        ? t(
-            `It takes ${needed} independent rows even with no mistake, and there are ${all}.`,
-            `即使全对也需要 ${needed} 行独立数据，目前只有 ${all} 行。`,
-          )
-        : t(
-            `Too few of the ${all} rows are answered both surely and rightly.`,
-            `${all} 行中，既有把握又答对的太少。`,
-          ),
-    );
-  }
-
-  return card(
-    null,
-    h(
-      ".row",
-      h("h2", title),
-      file && download(t("Save thresholds", "保存阈值文件"), "thresholds.json", file),
-    ),
-    h(
-      "p.hint",
-      t(
-        `With ${level} confidence, at most ${error} of the accepted answers are wrong, if these rows are a random sample of those to come. Trying targets until one passes voids that.`,
-        `若这些行是今后数据的随机样本，则有 ${level} 的把握保证：被采纳的答案中错误不超过 ${error}。反复更换目标直到通过，这个保证就不再成立。`,
-      ),
-    ),
-    h("", questions.map(explain)),
-  );
-}
-
 function inDetail(name, details, matrix, certificate, open) {
   const part = (title, hint, content) => h("section", h("h3", title), h("p.hint", hint), content);
   const mistakes = details.mistakes.map(({ text, id, gold, answer, confidence }) => [
     h("span.text", text),
-    id,
     gold,
     answer,
     confidence.toFixed(3),
+    id,
   ]);
   return h(
     "details.card.detail",
@@ -179,7 +206,7 @@ function inDetail(name, details, matrix, certificate, open) {
             "先核对这些标签，错的也可能是标签。",
           ),
           table(
-            [t("Text", "文本"), "id", t("Label", "标签"), t("Answer", "答案"), t("Confidence", "置信度")],
+            [t("Text", "文本"), t("Label", "标签"), t("Answer", "答案"), t("Confidence", "置信度"), "id"],
             mistakes,
           ),
         ),

@@ -1,7 +1,12 @@
 import { call } from "./api.js";
+import { callOf, optionsOf } from "./calls.js";
+import { checkCall } from "./checks.js";
 import { fill, h, percent, t } from "./dom.js";
-import { borrowed, callOf, optionsOf, summary } from "./drafts.js";
-import { card, empty, heading, number, runner } from "./widgets.js";
+import { borrowed, summary } from "./drafts.js";
+import { chosen } from "./models.js";
+import { runner, staleness } from "./runner.js";
+import { kept } from "./store.js";
+import { card, empty, heading, number } from "./widgets.js";
 
 const CHANGES = {
   reorder: { en: "Options reordered", zh: "打乱候选顺序" },
@@ -10,8 +15,7 @@ const CHANGES = {
 };
 
 export function robustness() {
-  const settings = { trials: 5, seed: 0 };
-  const source = h("");
+  const settings = kept("robustness", { trials: 5, seed: 0 });
   const output = h(
     ".output",
     empty(
@@ -24,10 +28,17 @@ export function robustness() {
   );
 
   async function run(signal) {
+    checkCall(borrowed(), [chosen.model]);
     const draft = structuredClone(borrowed());
-    const { questions } = await call("/studio/api/robustness", { ...callOf(draft), ...settings }, signal);
+    const stale = staleness(() => [borrowed(), chosen, settings], draft.state);
+    const { questions } = await call(
+      "/studio/api/robustness",
+      { ...callOf(draft, chosen.model), ...settings },
+      signal,
+    );
     fill(
       output,
+      stale,
       questions.map((found, place) => question(draft.questions[place], found)),
     );
   }
@@ -36,7 +47,7 @@ export function robustness() {
     t("Run", "运行"),
     output,
     run,
-    source,
+    summary(borrowed),
     h(
       ".fields",
       number(t("Tries of each change", "每种扰动的次数"), settings, "trials", 1, 10),
@@ -50,7 +61,7 @@ export function robustness() {
       ),
     ),
   );
-  const element = h(
+  return h(
     "",
     heading(
       t("Robustness", "鲁棒性"),
@@ -61,12 +72,11 @@ export function robustness() {
     ),
     h(".columns", card(null, form), output),
   );
-  return { element, show: () => fill(source, summary(borrowed())) };
 }
 
 function question(asked, { name, answer, probability, changes }) {
   const levels = new Map(asked.type === "score" ? optionsOf(asked) : []);
-  const named = (key) => levels.get(key) ?? key;
+  const named = (key) => levels.get(key) || key;
 
   function change([kind, label]) {
     if (!changes[kind]) {
@@ -85,7 +95,7 @@ function question(asked, { name, answer, probability, changes }) {
         "li",
         h("span.text", trial.shown),
         h(trial.answer === answer ? "span.badge.accept" : "span.badge.reject", named(trial.answer)),
-        h("span.hint", `P(${named(answer)}) ${percent(trial.kept)}`),
+        trial.kept !== null && h("span.hint", `P(${named(answer)}) ${percent(trial.kept)}`),
       );
     return h(
       "details.change",
@@ -106,7 +116,7 @@ function question(asked, { name, answer, probability, changes }) {
       h(
         "header",
         h("h3", h("code", name), h("span", asked.instructions)),
-        h("span.tag", h("b", named(answer)), ` ${percent(probability)}`),
+        h("span.tag", h("b", named(answer)), probability !== null && ` ${percent(probability)}`),
       ),
       h("", Object.entries(CHANGES).map(change)),
     ),

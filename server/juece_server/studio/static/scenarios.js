@@ -1,22 +1,17 @@
-import { cost, drawAnswers, highlighted, outcomeOf, spanTable, verdict } from "./answers.js";
-import { call } from "./api.js";
-import { fill, h, localised, percent, t } from "./dom.js";
-import { callOf, draftOf, spanHeadNotice, workspace } from "./drafts.js";
-import { bound, button, card, field, heading, runner, segments } from "./widgets.js";
+import { checkAbilities, lackNotices } from "./checks.js";
+import { fill, h, language, localised, percent, t } from "./dom.js";
+import { draftOf } from "./drafts.js";
+import { chosen } from "./models.js";
+import { runner } from "./runner.js";
+import { sample } from "./sample.js";
+import { kept } from "./store.js";
+import { bound, button, card, changed, field, group, heading, live, segments } from "./widgets.js";
 
-export function scenarios({ info, scenarios }) {
-  const stage = h("");
-  let chosen = 0;
-
-  function choose(place) {
-    chosen = place;
-    stage.querySelector("form")?.dispatchEvent(new Event("abandon"));
-    fill(stage, scene(scenarios[place], info));
-  }
-
-  choose(0);
-  addEventListener("language", () => choose(chosen));
-  const element = h(
+export function scenarios(all) {
+  const settings = kept("scenarios", { shown: 0 });
+  if (!all[settings.shown]) settings.shown = 0;
+  const scenes = all.map(scene);
+  return h(
     "",
     heading(
       t("Scenarios", "应用场景"),
@@ -27,165 +22,166 @@ export function scenarios({ info, scenarios }) {
     ),
     segments(
       t("Scenario", "场景"),
-      scenarios.map(({ title }, place) => [place, t(title)]),
-      0,
-      choose,
+      all.map(({ title }, place) => [place, [t(title), scenes[place].mark]]),
+      settings.shown,
+      (place) => (settings.shown = place),
       "chips",
     ),
-    stage,
+    live(
+      () => settings.shown,
+      (place) => scenes[place].element,
+    ),
   );
-  return { element };
 }
 
-/** The first rule that holds, and the figure that it read. */
-function judge(rules, { answers, spans }, limits) {
-  for (const rule of rules) {
-    if (rule.spans) {
-      if (spans.some(({ score }) => score >= limits[rule.spans])) return { rule };
-      continue;
-    }
-    if (!rule.question) return { rule };
-    for (const answer of answers.filter(({ name }) => [rule.question].flat().includes(name))) {
-      if (rule.is && !rule.is.includes(answer.best.key)) continue;
-      if (!rule.from && !rule.below) return { rule };
-      const [name, value] = measure(rule, answer);
-      const limit = limits[rule.from ?? rule.below];
-      if (rule.from ? value >= limit : value < limit) {
-        return {
-          rule,
-          why: [`${answer.name}: `, name, ` ${percent(value)} ${rule.from ? "≥" : "<"} ${percent(limit, 0)}`],
-        };
-      }
-    }
-  }
-}
-
-function measure({ of }, { options, best, confidence }) {
-  if (!of) return [t("confidence", "置信度"), confidence];
-  const keys = of === "best" ? [best.key] : of;
-  return [
-    `P(${keys.join(" + ")})`,
-    options.reduce((sum, { key, p }) => sum + (keys.includes(key) ? p : 0), 0),
+function scene(scenario) {
+  const mine = kept(`scenario ${scenario.title.en}`, { limits: {}, texts: [], typed: "" });
+  for (const [name, { value }] of Object.entries(scenario.sliders)) mine.limits[name] ??= value;
+  const [made, draft] = [new Map(), draftOf(scenario, "")];
+  const [tally, list, mark] = [
+    h(".tally", { role: "status" }),
+    h(".samples"),
+    h("small", { "aria-hidden": "true" }),
   ];
-}
-
-function scene(scenario, info) {
-  const limits = Object.fromEntries(
-    Object.entries(scenario.sliders).map(([name, { value }]) => [name, value]),
-  );
-  const [tally, trouble, list] = [h(".tally", { role: "status" }), h(""), h(".samples")];
-  const samples = localised(scenario.samples).map((text) => sample(scenario, text, limits));
-  const own = h("textarea", {
+  const own = bound("textarea", mine, "typed", {
     rows: 2,
     placeholder: t("Leave empty to run the samples", "留空则运行全部示例"),
   });
+  let spoken = language; // of the samples and the questions
+  let used = false;
+
+  /** Each text keeps the answers that it has had, from each model and in each language. */
+  function sampleOf(given, remove) {
+    const key = JSON.stringify([chosen.model, spoken, given]);
+    const setting = { model: chosen.model, spoken, limits: mine.limits };
+    if (!made.has(key)) made.set(key, sample(scenario, given, setting, remove));
+    return made.get(key);
+  }
+
+  const ownSample = (text) =>
+    sampleOf({ text }, () => {
+      mine.texts = mine.texts.filter((one) => one !== text);
+      changed();
+    });
+  const samples = () => [
+    ...mine.texts.map(ownSample),
+    ...localised(scenario.samples, spoken).map((one) => sampleOf(one)),
+  ];
 
   function route() {
-    const rules = samples.map((one) => one.route()).filter(Boolean);
-    const counted = [...Map.groupBy(rules, ({ say }) => say.en).values()];
-    counted.sort(([one], [other]) => scenario.rules.indexOf(other) - scenario.rules.indexOf(one));
-    fill(
-      tally,
-      rules.length > 0 &&
-        h(
-          ".shares",
-          counted.map((same) => h(`i.${same[0].route}`, { "--share": same.length })),
-        ),
-      counted.map((same) => h(`span.badge.${same[0].route}`, t(same[0].say), h("b", same.length))),
-    );
+    const routed = samples()
+      .map((one) => one.route())
+      .filter(Boolean);
+    const marked = routed.filter(({ right }) => right !== undefined);
+    const right = marked.filter(({ right }) => right).length;
+    fill(mark, marked.length > 0 && `${right}/${marked.length}`);
+    fill(tally, marked.length > 0 && score(chosen.model, right, marked.length), shares(scenario, routed));
   }
 
   async function run(signal) {
-    fill(trouble);
-    if (own.value.trim()) {
-      const added = sample(scenario, own.value, limits);
-      await added.ask(signal); // if this fails, the text stays in its field
-      samples.unshift(added);
-      list.prepend(added.element);
-      own.value = "";
-      return route();
+    checkAbilities(draft, [chosen.model]);
+    used = true;
+    const text = mine.typed;
+    if (!text.trim()) {
+      for (const one of samples()) await one.ask(signal).finally(route);
+      return;
     }
-    for (const one of samples) {
-      await one.ask(signal);
-      route();
-    }
+    await ownSample(text).ask(signal); // if this fails, the text stays in its field
+    mine.texts = [text, ...mine.texts.filter((one) => one !== text)];
+    if (mine.typed === text) own.value = mine.typed = "";
+    route();
   }
 
   function slider([name, { label }]) {
-    const shown = h("span.amount", { "aria-hidden": "true" }, percent(limits[name], 0));
+    const shown = h("span.amount", { "aria-hidden": "true" }, percent(mine.limits[name], 0));
     const oninput = () => {
-      fill(shown, percent(limits[name], 0));
+      fill(shown, percent(mine.limits[name], 0));
       route();
     };
-    return h(
-      ".slider",
-      { oninput },
-      field(t(label), bound("input", limits, name, { type: "range", min: 0, max: 1, step: 0.01 })),
-      shown,
-    );
+    const range = bound("input", mine.limits, name, { type: "range", min: 0, max: 1, step: 0.01 });
+    return h(".slider", { oninput }, field(t(label), range), shown);
   }
 
-  const form = runner(
-    t("Run", "运行"),
-    trouble,
-    run,
-    h("h2", t(scenario.title)),
-    h("p.hint", t(scenario.about)),
-    spanHeadNotice(scenario.kind, info),
-    Object.entries(scenario.sliders).map(slider),
-    field(t("A text of your own", "加一条自己的文本"), own),
-  );
-  route();
-  return h(
-    ".columns",
-    card(null, form),
-    h(
-      ".output",
-      trouble,
+  function draw() {
+    route();
+    const follow = () => {
+      spoken = language;
+      changed();
+    };
+    return [
+      spoken !== language && button("quiet", t("Show the samples in English", "改用中文示例"), follow),
       h(
         "section.card.flush",
         tally,
         fill(
           list,
-          samples.map(({ element }) => element),
+          samples().map(({ element }) => element),
         ),
       ),
+    ];
+  }
+
+  addEventListener("language", () => used || (spoken = language));
+  const shown = live(() => JSON.stringify([chosen.model, spoken, language, mine.texts]), draw);
+  const output = h(".output", shown);
+  addEventListener("input", ({ target }) => target.dataset?.field === "model" && route()); // for its chip
+  const form = runner(
+    t("Run", "运行"),
+    output,
+    run,
+    h("h2", t(scenario.title)),
+    h("p.hint", t(scenario.about)),
+    lackNotices(
+      () => draft,
+      () => [chosen.model],
     ),
+    group(
+      t("Thresholds", "阈值"),
+      h(
+        ".stack",
+        h(
+          "p.hint",
+          t(
+            "The rules compare the model's figures with these. Moving one makes no new call.",
+            "规则拿模型给出的数字与这些阈值比较；拖动不会重新调用模型。",
+          ),
+        ),
+        Object.entries(scenario.sliders).map(slider),
+      ),
+    ),
+    field(t("A text of your own", "加一条自己的文本"), own),
   );
+  return { element: h(".columns", card(null, form), output), mark };
 }
 
-function sample(scenario, text, limits) {
-  const draft = draftOf(scenario, text);
-  const [title, drawn, spanList] = [h("summary"), h(""), h("")];
-  let outcome = null;
+const score = (model, right, all) =>
+  h(
+    "p.score",
+    h(
+      "b",
+      t(
+        `${model} answers ${right} of ${all} samples as expected.`,
+        `${all} 条示例中，${model} 有 ${right} 条符合预期。`,
+      ),
+    ),
+    right < all &&
+      h("span.hint", t(" A rule is only as good as the answers under it.", "答案错了，规则的结果也不可信。")),
+  );
 
-  function edit() {
-    workspace.kind = draft.kind;
-    workspace.drafts[draft.kind] = { ...structuredClone(draft), threshold: limits.spans ?? 0 };
-    location.hash = "playground";
-  }
-
-  async function ask(signal) {
-    const request = callOf(draft);
-    outcome = outcomeOf(draft, await call(request.route, request.call, signal));
-    fill(drawn, drawAnswers(outcome), h("p.hint", cost(outcome.reply)));
-  }
-
-  function route() {
-    if (!outcome) return void fill(title, h("p.text", text));
-    const { rule, why } = judge(scenario.rules, outcome, limits);
-    const brief = (answer) =>
-      h("span.tag", `${answer.name} `, h("b", verdict(answer)), ` ${percent(answer.best.p, 0)}`);
-    fill(
-      title,
-      highlighted(outcome, limits.spans),
-      h(`span.badge.${rule.route}`, t(rule.say)),
-      h(".tags", outcome.answers.map(brief), why && h("span.hint", why)),
-    );
-    if (outcome.spans) fill(spanList, spanTable(outcome.spans.filter(({ score }) => score >= limits.spans)));
-    return rule;
-  }
-
-  const open = button("quiet", t("Open in the Playground", "在实验台打开"), edit);
-  return { element: h("details.sample", title, h(".stack", spanList, drawn, open)), ask, route };
+function shares({ rules }, routed) {
+  const counted = [
+    ...Map.groupBy(
+      routed.map(({ rule }) => rule),
+      ({ say }) => say.en,
+    ).values(),
+  ];
+  counted.sort(([one], [other]) => rules.indexOf(other) - rules.indexOf(one));
+  return [
+    routed.length > 0 &&
+      h(
+        ".shares",
+        counted.map((same) => h(`i.${same[0].route}`, { "--share": same.length })),
+      ),
+    counted.map((same) => h(`span.badge.${same[0].route}`, t(same[0].say), h("b", same.length))),
+  ];
 }

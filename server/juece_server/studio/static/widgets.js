@@ -1,10 +1,31 @@
 // The parts that several views use.
 
-import { fill, h, t } from "./dom.js";
+import { fill, h, t, translate } from "./dom.js";
 
+const controls = new WeakMap(); // for each edited object, its keys' controls
 let groups = 0;
 
+/** Tell the page of an edit that no field has reported. */
+export const changed = (type = "input") => dispatchEvent(new Event(type));
+export const onChange = (listener) => ["input", "change"].map((type) => addEventListener(type, listener));
+
+/** A part that is drawn from `read()`, and again after any edit that gives that another value. */
+export function live(read, draw) {
+  let last = read();
+  const element = h(".live", [draw(last)]);
+  element.refresh = () => {
+    if (last === (last = read())) return;
+    translate(fill(element, draw(last)));
+    refresh(element);
+  };
+  return element;
+}
+
+const refresh = (root) => root.querySelectorAll(".live").forEach((element) => element.refresh());
+onChange(() => refresh(document));
+
 export const card = (title, ...children) => h("section.card", title && h("h2", title), ...children);
+export const group = (title, ...children) => h("fieldset", h("legend", title), ...children);
 export const field = (label, control) => h("label.field", h("span", label), control);
 export const button = (kind, label, onclick, more) =>
   h(`button.${kind}`, { type: "button", onclick, ...more }, label);
@@ -20,15 +41,28 @@ export const stats = (...pairs) =>
     pairs.map(([label, value, unit]) => h("", h("dt", label), h("dd", value, unit && h("small", unit)))),
   );
 
-/** An input that writes to `object[key]`. */
-export function bound(selector, object, key, attributes = {}) {
-  const read = (input) => (["number", "range"].includes(input.type) ? input.valueAsNumber : input.value);
-  return h(selector, {
-    ...attributes,
-    value: object[key],
-    oninput: ({ target }) => (object[key] = read(target)),
-  });
+export const controlOf = (object, key) => controls.get(object)?.[key];
+
+/** Make a control the one beside which a mistake in `object[key]` is shown. */
+export function standFor(control, object, key) {
+  controls.set(object, { ...controls.get(object), [key]: control });
+  control.dataset.field = key;
+  return control;
 }
+
+/** A control that writes to `object[key]`. */
+export function bound(selector, object, key, attributes = {}, ...children) {
+  const PROPERTY = { number: "valueAsNumber", range: "valueAsNumber", checkbox: "checked" };
+  const oninput = ({ target }) => (object[key] = target[PROPERTY[attributes.type] ?? "value"]);
+  const shown = { [attributes.type === "checkbox" ? "checked" : "value"]: object[key] ?? "" };
+  return standFor(h(selector, { ...attributes, ...shown, oninput }, children), object, key);
+}
+
+export const check = (label, object, key) =>
+  h("label.check", bound("input", object, key, { type: "checkbox" }), label);
+
+export const select = (object, key, options, attributes) =>
+  bound("select", object, key, attributes, ...options.map(([value, text]) => h("option", { value }, text)));
 
 export const number = (label, object, key, min, max, step = 1) =>
   field(label, bound("input", object, key, { type: "number", min, max, step, required: true }));
@@ -45,90 +79,22 @@ export function segments(label, options, chosen, choose, kind = "segments") {
   return h(`.${kind}`, { role: "radiogroup", "aria-label": label }, options.map(radio));
 }
 
+/** Each cell knows its heading, since a table that does not fit is shown as a block for each row. */
 export function table(headings, rows, kind = "figures") {
-  const head = h(
-    "thead",
-    h(
-      "tr",
-      headings.map((text) => h("th", { scope: "col" }, text)),
-    ),
+  const heading = (text) => h("th", { scope: "col" }, text);
+  const cell = (content, place) => h("td", { "data-heading": headings[place] }, content);
+  const body = rows.map((row) => h("tr", row.map(cell)));
+  return h(
+    ".scroll",
+    { tabindex: 0 },
+    h(`table.${kind}`, h("thead", h("tr", headings.map(heading))), h("tbody", body)),
   );
-  const body = h(
-    "tbody",
-    rows.map((row) =>
-      h(
-        "tr",
-        row.map((cell) => h("td", cell)),
-      ),
-    ),
-  );
-  return h(".scroll", { tabindex: 0 }, h(`table.${kind}`, head, body));
 }
 
-export function download(label, name, content) {
-  return button("quiet", label, () => {
-    const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
-    h("a", { href, download: name }).click();
-    URL.revokeObjectURL(href);
-  });
+export function save(name, content) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }
 
-/**
- * A form whose button starts `work(signal)`, and stops it when pressed again. Stopping closes the connection,
- * which ends the work on the server. A failure replaces `output`, so that no old result passes for a new one.
- */
-export function runner(label, output, work, ...children) {
-  const [go, halt] = [h("span", label), h("span", t("Stop", "停止"))];
-  const submit = h("button.primary", { onclick: stop }, go, halt);
-  const form = h(
-    "form.runner",
-    { onsubmit: start, onkeydown: shortcut },
-    ...children,
-    h(".actions", submit, h("kbd", "Ctrl ↵")),
-  );
-  let running = null;
-
-  function show() {
-    [go.hidden, halt.hidden] = [Boolean(running), !running];
-    submit.classList.toggle("running", Boolean(running));
-    output.ariaBusy = String(Boolean(running));
-  }
-
-  function stop(event) {
-    if (!running) return;
-    event.preventDefault();
-    // Not the second half of a double click, and not Enter in a field, which also clicks this button.
-    if (event.detail === 1 || (event.detail === 0 && document.activeElement === submit)) running.abort();
-  }
-
-  function shortcut(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
-      event.preventDefault();
-      form.requestSubmit();
-    }
-  }
-
-  async function start(event) {
-    event.preventDefault();
-    if (running) return;
-    running = new AbortController();
-    show();
-    try {
-      await work(running.signal);
-    } catch (error) {
-      const { aborted, reason } = running.signal;
-      if (!aborted) fill(output, problem(error));
-      else if (reason !== "abandoned")
-        fill(output, h("p.notice", { role: "status" }, t("Stopped.", "已停止。")));
-    }
-    running = null;
-    show();
-    if (output.getBoundingClientRect().top > innerHeight - 100) output.scrollIntoView({ block: "start" });
-  }
-
-  // The browser cannot point at a bad value that is folded away.
-  form.addEventListener("invalid", ({ target }) => target.closest("details")?.setAttribute("open", ""), true);
-  form.addEventListener("abandon", () => running?.abort("abandoned"));
-  show();
-  return form;
-}
+export const download = (label, name, content) => button("quiet", label, () => save(name, content));

@@ -17,7 +17,7 @@ from juece_server.service.service import Service
 from juece_server.service.teams import Caller
 from juece_server.studio import evaluation, load, robustness, snippets
 from juece_server.studio.background import Emit, line
-from juece_server.studio.upload import read_upload
+from juece_server.studio.upload import read_file, read_upload
 from juece_server.transport.http.api import TRANSLATIONS
 from juece_server.transport.http.body import Body, read_body
 from juece_server.transport.http.exchange import Exchange
@@ -33,7 +33,7 @@ _ROUTES = ("/v1/decide", "/v1/predict", "/v1/tournament", "/v1/extract", "/v1/sl
 class Studio:
     def __init__(self, service: Service, security: Security, grpc_port: int) -> None:
         self._service, self._security, self._grpc_port = service, security, grpc_port
-        self._turn = asyncio.Lock()
+        self._turn, self._opening = asyncio.Lock(), asyncio.Lock()
 
     def routes(self) -> list[Route]:
         def streamed(path: str, method: Callable[..., Coroutine[Any, Any, None]]) -> Route:
@@ -44,6 +44,7 @@ class Studio:
             guarded(self._security, "POST", "/studio/api/code", self._code),
             guarded(self._security, "POST", "/studio/api/robustness", self._robustness),
             streamed("/studio/api/evaluation", self._evaluation),
+            streamed("/studio/api/task", self._task),
             streamed("/studio/api/load", self._load),
         ]
 
@@ -75,6 +76,10 @@ class Studio:
         upload = await read_body(request, read_upload)
         await while_connected(request, self._alone(evaluation.run, upload, caller, emit))
 
+    async def _task(self, request: Request, caller: Caller, emit: Emit) -> None:
+        task = await read_body(request, lambda body: read_file(body.get("task"), "task"))
+        await while_connected(request, self._alone(evaluation.run, task, caller, emit, turn=self._opening))
+
     async def _load(self, request: Request, caller: Caller, emit: Emit) -> None:
         test = await read_body(
             request, lambda body: load.LoadTest(self._call(body), *_counts(body, "callers", "seconds"))
@@ -84,19 +89,23 @@ class Studio:
     def _call(self, body: Body) -> requests.Request:
         return _exchange(body).asking(self._service.models.have_names)
 
-    async def _alone(self, run: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> None:
+    async def _alone(
+        self, run: Callable[..., Coroutine[Any, Any, None]], *arguments: Any, turn: asyncio.Lock | None = None
+    ) -> None:
+        what, turn = (
+            "task is being opened" if turn else "evaluation or load test is running",
+            turn or self._turn,
+        )
         self._service.check_serving()
         try:
             async with asyncio.timeout(TURN_SECONDS):
-                await self._turn.acquire()
+                await turn.acquire()
         except TimeoutError:
-            raise ResourceExhaustedError(
-                "another evaluation or load test is running, and the server runs one at a time", 5
-            ) from None
+            raise ResourceExhaustedError(f"another {what}, and the server runs one at a time", 5) from None
         try:
             await run(self._service, *arguments)
         finally:
-            self._turn.release()
+            turn.release()
 
 
 @dataclass(frozen=True)

@@ -44,18 +44,14 @@ class _Product:
     def _arrange(self, height: int) -> None:
         lanes = HALF if self._gated else WIDE  # of each panel, for each part
         panels = -(-self._outputs // lanes)
-        weights = zeros([panels, self._blocks, height, WIDE], torch.int32)
-        halves = weights.view(panels, self._blocks, height, 2, HALF)
-        if INT8_DOT and self._dtype == torch.int8:
-            halves = weights.view(panels, self._blocks, 2, height, HALF).transpose(2, 3)
+        weights = zeros([panels, self._blocks, height, len(self._parts), lanes], torch.int32)
         bias = torch.zeros(panels, len(self._parts), lanes)
         for n, part in enumerate(self._parts):
             words = self._words_of(_padded(part.weight, lanes, 1))
-            own = halves.chunk(len(self._parts), dim=3)[n]
-            own.copy_(words.unflatten(1, (panels, -1, HALF)).permute(1, 0, 4, 2, 3))
+            weights[:, :, :, n] = words.unflatten(1, (panels, lanes)).permute(1, 0, 3, 2)
             if part.bias is not None:
                 bias[:, n] = F.pad(part.bias, (0, -self._outputs % lanes)).view(panels, lanes)
-        self._weights, self._bias = weights.numpy().view(self._weight_word), bias.flatten().numpy()
+        self._weights, self._bias = weights.flatten(3).numpy().view(self._weight_word), bias.flatten().numpy()
         self._parts = []
 
     def _words_of(self, weight: Tensor) -> Tensor:

@@ -11,9 +11,6 @@ An int8 block is a row of scales, and then runs of RUN words, each after a heade
 offset. Without VNNI, a run is summed in 16 bits, which nearly halves the multiplications. No such sum can
 overflow: it is at most the product of the lengths of its two strands of 16 numbers, and those are bounded.
 To lose little by that, each strand of weights has its own step, a whole multiple of the block's scale.
-
-With VNNI a block takes so little time that storing a tile after each would count. So its two halves lie
-apart, and half a tile stays in registers for a stretch of blocks.
 """
 
 import numpy as np
@@ -50,6 +47,7 @@ from juece_server.engines.torch.cpu.simd import (
     offsets_of,
     prefetch,
     prefetch_all,
+    side_of,
     sigmoid_times,
     spread,
     spreading,
@@ -66,8 +64,7 @@ from juece_server.engines.torch.cpu.threads import fork
 BLOCK = 256
 PLAIN, GATED, GELU = range(3)  # what is done to a product before it is stored
 INT8_WORDS = BLOCK // 4
-_STRETCH = 4  # blocks whose halves fit the first level of cache together
-_HALF_TILE, _spread_half = ROWS * HALF, spreading(ROWS, HALF)
+_LOW_TILE, _low_spread = TILE // 2, spreading(ROWS // 2, WIDE)
 _INPUT_LENGTH, _WEIGHT_LENGTH = 205, 156  # rounding adds at most 2 to each, and 207 * 158 < 2**15
 
 
@@ -202,7 +199,6 @@ def _multiply(
     """
     panels, blocks, height, _ = weights.shape
     depth = inputs.shape[2]
-    sides, stretch = (2, _STRETCH) if INT8_DOT and scales is not None else (1, 1)
     # The last panels are cut by rows, so that all threads end together.
     tiles, whole = -(-rows // ROWS), max(panels - threads, 0)
     parts = max(min(tiles // 4, -(-4 * threads // (panels - whole))), 1) if threads > 1 else 1
@@ -212,93 +208,55 @@ def _multiply(
         if job >= whole:
             part, panel = divmod(job - whole, panels - whole)
             panel, first, end = whole + panel, tiles * part // parts, tiles * (part + 1) // parts
-        results = at(out, 0, panel * (HALF if ending == GATED else WIDE))
-        for start in range(0, blocks, stretch):
-            stop = min(start + stretch, blocks)
-            ahead, coming = at(weights, panel, stop), min(stretch, blocks - stop or blocks)
-            if stop == blocks:
+        for block in range(blocks):
+            count = min(depth, words - block * depth)
+            pace = min(16, -(-height * WIDE // (count * (end - first))))  # at most a cache line a step
+            b = at(weights, panel, block)
+            ahead = at(weights, panel, block + 1)
+            if block == blocks - 1:
                 job = next_job(counter)
                 following = job if job < whole else whole + (job - whole) % (panels - whole)
                 ahead = at(weights, following)
                 fetch_change(up, reach, following)
-            steps = sides * (end - first) * (min(stop * depth, words) - start * depth)
-            pace = min(16 // sides, -(-coming * height * WIDE // steps))  # at most a cache line a prefetch
-            for side in range(sides):
-                for row in range(first * ROWS, end * ROWS, ROWS):
-                    kept = at(scratch, thread, row * WIDE)
-                    source, step = (kept, WIDE) if start else (at(bias, panel * WIDE), 0)
-                    if start == 0 and len(reach):
-                        if side == 0:
-                            _change(kept, source, low, up, reach, panel, row, ending == GATED)
-                        source, step = kept, WIDE
-                    target, stride = kept, WIDE
-                    if stop == blocks and ending == PLAIN:
-                        target, stride = results + row * out.shape[1], out.shape[1]
-
-                    a, b, count = (
-                        at(inputs, start, row),
-                        at(weights, panel, start),
-                        min(depth, words - start * depth),
-                    )
-                    if floating is not None:
-                        store_rows(
-                            target,
-                            stride,
-                            _tile(load_rows(source, step, WIDE), a, depth, b, count, ahead, pace),
-                        )
-                        ahead = ahead + pace * count
-                    if scales is not None and not INT8_DOT:
-                        scaled = to_float(_int8_tile(a, b, count, ahead, pace)) * load(floats(b), WIDE)
-                        scaled = scaled * spread(at(scales, start, row), 1)
-                        store_rows(target, stride, load_rows(source, step, WIDE) + scaled)
-                        ahead = ahead + pace * count
-                    if scales is not None and INT8_DOT:
-                        sums = load_rows(source + side * HALF, step, HALF)
-                        for block in range(start, stop):
-                            a, b = at(inputs, block, row), at(weights, panel, block) + side * height * HALF
-                            soon = (
-                                at(inputs, block + 1, row)
-                                if block + 1 < stop
-                                else at(inputs, start, row + ROWS)
-                            )
-                            count = min(depth, words - block * depth)
-                            scaled = to_float(_half_tile(a, b, count, soon, ahead, pace)) * load(
-                                floats(b), HALF
-                            )
-                            sums = sums + scaled * _spread_half(at(scales, block, row), 1)
-                            ahead = ahead + pace * count
-                        store_rows(target + side * HALF, stride, sums)
-
-                    if stop == blocks and side == sides - 1 and ending != PLAIN:
-                        _activate(results + row * out.shape[1], out.shape[1], kept, ending)
+            for row in range(first * ROWS, end * ROWS, ROWS):
+                a, kept = at(inputs, block, row), at(scratch, thread, row * WIDE)
+                source, step = (kept, WIDE) if block else (at(bias, panel * WIDE), 0)
+                if block == 0 and len(reach):
+                    _change(kept, source, low, up, reach, panel, row, ending == GATED)
+                    source, step = kept, WIDE
+                if floating is not None:
+                    sums = _tile(load_rows(source, step), a, depth, b, count, ahead, pace)
+                if scales is not None:
+                    if INT8_DOT and rows - row <= ROWS // 2:
+                        bytewise = _low_tile(a, b, count, ahead, pace)
+                    else:
+                        bytewise = _int8_tile(a, b, count, ahead, pace)
+                    scaled = to_float(bytewise) * load(floats(b), WIDE)
+                    sums = load_rows(source, step) + scaled * spread(at(scales, block, row), 1)
+                ahead = ahead + pace * count
+                if block < blocks - 1:
+                    store(kept, sums)
+                elif ending == PLAIN:
+                    store_rows(at(out, row, panel * WIDE), out.shape[1], sums)
+                elif ending == GATED:
+                    gated = sigmoid_times(side_of(sums, 0), side_of(sums, 0) * side_of(sums, 1))
+                    store_rows(at(out, row, panel * HALF), out.shape[1], gated)
+                else:
+                    store(kept, sums)
+                    _gelu(at(out, row, panel * WIDE), out.shape[1], kept)
 
 
 @worker
 def _change(
     out: Pointer, bias: Pointer, low: Array, up: Array, reach: Array, panel: int, row: int, gated: bool
 ) -> None:
-    store(out, add_change(load_rows(bias, 0, WIDE), low, up, reach, panel, row, gated))
+    store(out, add_change(load_rows(bias, 0), low, up, reach, panel, row, gated))
 
 
 @worker
-def _activate(out: Pointer, stride: int, sums: Pointer, ending: int) -> None:
-    if ending == GATED:
-        gates = load_rows(sums, WIDE, HALF)
-        store_rows(out, stride, sigmoid_times(gates, gates * load_rows(sums + HALF, WIDE, HALF)))
-    else:
-        for row in range(ROWS):
-            store(out + row * stride, gelu(load(sums + row * WIDE, WIDE)))
-
-
-@inline
-def _half_tile(a: Pointer, b: Pointer, count: int, soon: Pointer, ahead: Pointer, pace: int) -> Vector:
-    sums = fill(load(b + HALF, HALF), _HALF_TILE)
-    for k in range(0, count, 2):
-        prefetch(ahead + k * pace, 2)
-        prefetch(soon + ROWS * k, 1)
-        sums = dot(sums, _spread_half(a + k, INT8_WORDS), load(b + (k + 2) * HALF, HALF))
-        sums = dot(sums, _spread_half(a + (k + 1), INT8_WORDS), load(b + (k + 3) * HALF, HALF))
-    return sums
+def _gelu(out: Pointer, stride: int, sums: Pointer) -> None:
+    for row in range(ROWS):
+        store(out + row * stride, gelu(load(sums + row * WIDE, WIDE)))
 
 
 @inline
@@ -313,10 +271,21 @@ def _tile(sums: Vector, a: Pointer, stride: int, b: Pointer, count: int, ahead: 
 
 @inline
 def _int8_tile(a: Pointer, b: Pointer, count: int, ahead: Pointer, pace: int) -> Vector:
-    sums = _run(a, b + WIDE, 0, RUN, ahead, pace)
-    for run in range(1, count // RUN):
-        sums = add_integers(sums, _run(a, b + (1 + run * (RUN + 1)) * WIDE, run * RUN, RUN, ahead, pace))
+    sums = _run(a, b + WIDE, 0, min(count, RUN), ahead, pace)
+    if RUN < INT8_WORDS:
+        for run in range(1, count // RUN):
+            sums = add_integers(sums, _run(a, b + (1 + run * (RUN + 1)) * WIDE, run * RUN, RUN, ahead, pace))
     return sums
+
+
+@inline
+def _low_tile(a: Pointer, b: Pointer, count: int, ahead: Pointer, pace: int) -> Vector:
+    """With VNNI, for the last few rows: half a tile, twice over."""
+    sums = fill(load(b + WIDE, WIDE), _LOW_TILE)
+    for k in range(count):
+        prefetch(ahead + k * pace, 2)
+        sums = dot(sums, _low_spread(a + k, INT8_WORDS), load(b + (k + 2) * WIDE, WIDE))
+    return fill(sums, TILE)
 
 
 @inline

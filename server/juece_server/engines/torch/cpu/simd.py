@@ -231,10 +231,9 @@ def store(builder: Any, kinds: Any, pointer: Any, vector: Any) -> None:
         )
 
 
-@primitive(lambda pointer, stride, lanes: _Vector(types.float32, ROWS * lanes.literal_value))
-def load_rows(builder: Any, kinds: Any, pointer: Any, stride: Any, lanes: Any) -> Any:
-    places = _rows(builder, pointer, stride, kinds[2].literal_value // LANES)
-    return [builder.load(place, align=1) for place in places]
+@primitive(lambda pointer, stride: _Vector(types.float32, TILE))
+def load_rows(builder: Any, kinds: Any, pointer: Any, stride: Any) -> Any:
+    return [builder.load(place, align=1) for place in _rows(builder, pointer, stride, WIDE // LANES)]
 
 
 @primitive(_nothing)
@@ -409,6 +408,12 @@ def add_integers(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
 @primitive(lambda tile, number: _Vector(tile.dtype, WIDE))
 def row_of(builder: Any, kinds: Any, tile: Any, number: Any) -> Any:
     return tile[kinds[1].literal_value * WIDE // LANES :][: WIDE // LANES]
+
+
+@primitive(lambda tile, side: _Vector(tile.dtype, TILE // 2))
+def side_of(builder: Any, kinds: Any, tile: Any, side: Any) -> Any:
+    """The first or the second half of each row."""
+    return [x for n, x in enumerate(tile) if n * LANES // HALF % 2 == kinds[1].literal_value]
 
 
 @primitive(lambda integers: _Vector(types.float32, integers.lanes))

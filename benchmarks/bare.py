@@ -57,6 +57,7 @@ def main(checkout: Path, shape: str, rounds: int) -> None:
         for n in range(rounds):
             turns = [work[name].requests[n * calls :][:calls] for name, calls in CALLS.items()]
             for server in servers:
+                server.run([work["single"].requests[-2 - n]])  # uncounted, as the peer's first pass is
                 sizes, found = zip(*(through_grpc(server, turn) for turn in turns), strict=True)
                 rates[f"Juece, {server.precision}"].append(found)
             for name, file in files.items():

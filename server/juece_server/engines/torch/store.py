@@ -14,7 +14,7 @@ from juece_server.engines.torch.memory import Indices, Pool
 from juece_server.engines.torch.shape import Shape
 
 _MOST_STATES = 1024
-_WARM_STATES = 64
+_WARM_STATES, _WARM_TOKENS, _WARM_BYTES = 64, 8192, 64 << 20
 _MOST_TOKENS = 1 << 20
 
 
@@ -51,6 +51,9 @@ class Store:
     def warm(self) -> None:
         """Each new state writes a snapshot, and on fresh pages that can take as long as a short prompt."""
         self.snapshots.warm(min(self._budget // max(self.capacity.state_bytes, 1), _WARM_STATES))
+        self.tokens.warm(
+            min(min(self._budget, _WARM_BYTES) // max(self.capacity.token_bytes, 1), _WARM_TOKENS)
+        )
 
     def place(self, segments: Sequence[Segment]) -> Batch:
         """Lay the segments out as rows, and find room for their state."""

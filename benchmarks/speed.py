@@ -32,7 +32,6 @@ from juece_server.workers.resources import core_count
 PEERS = ("transformers", "llama", "openvino")
 PATIENCE = 20.0  # seconds on one workload, after which a server sits out its remaining turns
 SETTLE = 0.05  # for the last server's threads to stop spinning
-DOCS = shapes.ROOT / "docs"
 
 
 class Bench:
@@ -170,16 +169,6 @@ def _processor() -> str:
     return named[1] if named else platform.machine()
 
 
-def publish(run: Run) -> None:
-    """The page has a part for each default precision, and so for each kind of CPU."""
-    page, precision = DOCS / "performance.md", run.records[0].precision
-    mark, chart = f"<!-- {precision} -->", f"performance-{precision}.svg"
-    before, _, after = page.read_text("utf-8").split(mark)
-    figures = f"![Requests a second for each server and workload]({chart})\n\n{report.markdown(run)}"
-    page.write_text(f"{before}{mark}\n{figures}\n{mark}{after}", "utf-8")
-    report.chart(run, DOCS / chart)
-
-
 @click.command(help=__doc__)
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option(
@@ -192,7 +181,6 @@ def publish(run: Run) -> None:
 )
 @click.option("--turns", type=click.IntRange(1), help="Of each workload.  [default: 2 to 16]")
 @click.option("--int8/--no-int8", default=True, help="Without it, a larger model fits in memory.")
-@click.option("--docs", is_flag=True, help="Also write the tables and the chart into docs/.")
 def main(
     files: tuple[Path, ...],
     shape: str,
@@ -201,7 +189,6 @@ def main(
     only: tuple[str, ...],
     turns: int | None,
     int8: bool,
-    docs: bool,
 ) -> None:
     known = workloads.generate(seed=0) | workloads.read(list(files))
     if unknown := set(only) - {*known, "long"}:
@@ -234,8 +221,6 @@ def main(
     (shapes.CACHE / "speed.json").write_text(run.model_dump_json(), "utf-8")
     click.echo(report.markdown(run))
     report.chart(run, shapes.CACHE / "speed.svg")
-    if docs:
-        publish(run)
 
 
 if __name__ == "__main__":

@@ -160,6 +160,7 @@ def test_the_constant_answer_is_scored_beside_the_model():
     assert (r["constant_answer"], r["constant_score_mae"]) == ("2", pytest.approx(5 / 6))
     assert (scored["overall"]["constant_accuracy"], scored["overall"]["constant_answer"]) == (12 / 16, None)
     questions, options = render.tables(scored)
+    assert f"Scored on {', '.join(scored['by_source'])}." in render.html(scored)
     assert dict(zip(questions.headings, questions.rows[0], strict=True))["Constant"] == "90.0%"
     assert options.rows[1] == ["q", "1", "1", "4", "25.0%", "100.0%", "40.0%"]
 

@@ -95,8 +95,8 @@ def certificates(report: Mapping[str, Any], thresholds: Thresholds) -> Iterator[
             yield {"name": ask.name, "tag": tag, "left_out": 0, **asdict(own)}
 
 
-def html(report: Mapping[str, Any], data: Iterable[str], thresholds: Thresholds | None = None) -> str:
-    """`data` names the files that were scored."""
+def html(report: Mapping[str, Any], data: Iterable[str] = (), thresholds: Thresholds | None = None) -> str:
+    """`data` names the files that were scored. Without it, the page names the rows' sources."""
     loader = jinja2.PackageLoader("juece.evaluation", "")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -104,7 +104,7 @@ def html(report: Mapping[str, Any], data: Iterable[str], thresholds: Thresholds 
     page = environment.get_template("report.html")
     return page.render(
         report=report,
-        data=", ".join(data),
+        data=", ".join(data) or ", ".join(report["by_source"]),
         date=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %z}",
         tables=page_tables(report),
         certificates=list(certificates(report, thresholds)) if thresholds else [],

@@ -13,6 +13,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from juece_server.engines.interface import EngineOptions
+from juece_server.engines.loading import Setup
 from juece_server.model.errors import LoadError
 from juece_server.model.opening import open_checkpoint
 from juece_server.workers.memory import worker_memory
@@ -231,10 +232,8 @@ def test_the_engine_and_the_memory_check_agree_on_auto(
     monkeypatch.setattr("juece_server.engines.precision.PROCESSOR", tmp_path / "cpuinfo")
     parameters = save("llama", tmp_path / "model").num_parameters()
     assert start(tmp_path / "model", "auto").precision == expected
-    assert (
-        worker_memory(open_checkpoint(tmp_path / "model"), EngineOptions(), False)[0]
-        == parameters * bytes_each
-    )
+    model = Setup("key", None, open_checkpoint(tmp_path / "model"), [], (), EngineOptions())
+    assert worker_memory([model], 0, False)[0] == parameters * bytes_each
 
 
 def test_a_cpu_without_bfloat16_defaults_to_float32_and_needs_no_transformers():

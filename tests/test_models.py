@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Event
@@ -10,8 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from juece import Choice, NotFoundError, Noul, UnavailableError
+from juece import Choice, NotFoundError, Noul, PermissionDeniedError, UnavailableError
 from juece_server import Pipeline
+from juece_server.service.opening import Sharing, find
+from juece_server.workers.opened import Source
 from tests.adapters import write_adapter
 from tests.http.calling import BODY, connect, message
 from tests.servers import TINY, TINY_GGUF, Server, until
@@ -110,6 +113,17 @@ def test_only_a_quantised_adapter_on_a_shared_base_has_its_own_fingerprint(sourc
     assert shared["base"] == fingerprints("base")["base"] and shared["one"] != fingerprints("one")["one"]
 
 
+def test_a_loaded_adapter_keeps_its_form_under_another_name(sources):
+    """In int8 the other form has another fingerprint, so a canary's thresholds would not hold."""
+    old, new = (find(Source(sources[name])) for name in ("one", "two"))
+    merged = Sharing([old]).setup(old)
+    canary = Sharing([old, new], [merged.key]).setup(new)
+    assert canary.base and not merged.base
+    for served in ([new, old], [new], [old]):
+        sharing = Sharing(served, [merged.key, canary.key])
+        assert [sharing.setup(one) for one in served] == [canary if one is new else merged for one in served]
+
+
 def test_every_call_can_name_a_model(clients):
     client, choice = clients[0], Choice("?", {"a": "", "b": ""})
     results = [
@@ -199,6 +213,57 @@ def test_sighup_adds_replaces_and_removes_without_a_failed_call(fake, tmp_path):
     assert {answer[:2] for answer in answers} <= {*first.items(), ("main", canary.fingerprint)}
     assert len(answers) == len({answer[:2] for answer in answers})
     assert rollout.loads() == ["v1", "v3", "v2", "v1"]  # the canary was not loaded again under its new name
+
+
+def test_the_manuals_rollout_and_rollback_load_each_version_once(fake, tmp_path):
+    rollout = Rollout(fake, tmp_path, models={"main": "v1", "next": "v2"})
+    assert rollout.to(models={"main": "v2", "previous": "v1"})
+    assert rollout.to(models={"main": "v1", "previous": "v2"})
+    assert rollout.loads() == ["v1", "v2"]
+
+
+def test_a_new_worker_loads_a_model_from_where_it_is_served_now(fake, tmp_path):
+    (link := tmp_path / "current").symlink_to("v1")
+    rollout = Rollout(fake, tmp_path, models={"main": "current", "previous": "v1"})
+    link.unlink()
+    link.symlink_to("v2")
+    assert rollout.server.reload()
+    rollout.server.workers()[0].kill()
+    with rollout.server.client(retry=False) as client:
+        assert client.decide("x", QUESTIONS, model="previous").answers
+
+
+def test_a_slow_reload_opens_no_model_to_a_key_and_removes_none_that_is_wanted_again(fake, tmp_path):
+    teams = {"all": {"key": "none"}, "some": {"key": "some"}}
+    first = {"private": "v3", "a": "v1", "b": "v2", "c": "v3"}
+    rollout = Rollout(fake, tmp_path, models=first, default="a", teams=teams)
+    server, models = rollout.server, {"private": "v2", "a": "v2", "b": "v2"}
+    with (
+        server.client(api_key="none") as free,
+        server.client(api_key="some") as limited,
+        ThreadPoolExecutor() as threads,
+    ):
+        fake.hold()
+        try:
+            taken = threads.submit(free.decide, "x", QUESTIONS)  # the reload waits for it
+            fake.until_held()
+            teams["some"]["models"] = ["a"]
+            rollout.write(models=models, default="a", teams=teams)
+            server.process.send_signal(signal.SIGHUP)
+            until(lambda: (now := free.info().models)["private"] == now["b"])
+            assert list(limited.info().models) == ["a", "b", "c"]
+            with pytest.raises(PermissionDeniedError):
+                limited.info(model="private")
+
+            rollout.write(models=models | {"c": "v3"}, default="a", teams=teams | {"late": {"key": "late"}})
+            server.process.send_signal(signal.SIGHUP)
+            with connect(server, headers={"authorization": "Bearer late"}) as http:
+                until(lambda: http.get("/v1/models").is_success)
+        finally:
+            fake.release()
+        until(lambda: server.metric("reloads_total") == 2)
+        assert taken.result().answers and list(limited.info().models) == ["a"]
+    assert rollout.loads() == ["v3", "v1", "v2"]
 
 
 def test_what_fails_in_a_reload_leaves_the_rest_serving(fake, tmp_path):

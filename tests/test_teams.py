@@ -57,6 +57,7 @@ def test_a_team_has_its_models_its_rate_and_its_name_in_logs(teams, tmp_path):
         http.headers["authorization"] = "Bearer secret-small"
         assert http.post("/v1/decide", json=BODY).status_code == 403
         assert [model["id"] for model in http.get("/v1/models").json()["data"]] == ["b"]
+        assert http.get("/metrics").status_code == 403  # which names the other teams and their models
 
     ask(teams, "secret-slow")
     with pytest.raises(ResourceExhaustedError, match="rate") as refused:
@@ -76,6 +77,19 @@ def test_a_team_has_its_models_its_rate_and_its_name_in_logs(teams, tmp_path):
     for key in ("secret-small", "secret-big"):
         with pytest.raises(UnauthenticatedError):
             ask(teams, key)
+
+
+def test_a_call_under_way_keeps_its_limits_when_its_key_is_removed(teams, tmp_path):
+    def body():
+        yield b" "
+        write(tmp_path, {"big": TEAMS["big"]})
+        assert teams.reload()
+        yield json.dumps({"requests": [BODY | {"model": name} for name in "ab"]}).encode()
+
+    headers = {"authorization": "Bearer secret-small", "content-type": "application/json"}
+    with connect(teams, headers=headers) as http:
+        closed, allowed = http.post("/v1/batch", content=body()).json()["results"]
+    assert "may not call" in closed["error"] and allowed["model"] == "b"
 
 
 def test_a_full_queue_refuses_only_its_team_whose_flood_then_gives_way(teams, fake):
@@ -152,6 +166,8 @@ MISTAKES = {
     "empty list of models": "teams:\n  a:\n    key: secret\n    models:",
     "lists b, which is not": "models: {a: starter}\nteams: {t: {key: secret, models: [b]}}",
     "a and b have the same key": "teams: {a: {key: secret}, b: {key: secret}}",
+    "teams.a: it takes only key, key_file": "teams: {a: {key: one, secret}}",
+    "teams.b: it takes only": "teams: {b: {key:secret}}",
     "teams.a.rate": "teams: {a: {key: secret, rate: 0}}",
     "cannot read the keys of the team a": "teams: {a: {key_file: absent}}",
     "printable ASCII": "teams: {a: {key: secret密}}",

@@ -52,7 +52,7 @@ class Loaded(NamedTuple):
 
 def load(setup: Setup, others: Iterable[Loaded]) -> Loaded:
     checkpoint = setup.checkpoint
-    _check_unchanged(setup)
+    check_unchanged(setup)
     head, hidden_size = _head(setup)
     adapting = next((other.adapting for other in others if other.description.base == setup.base), None)
     if setup.base and not adapting:
@@ -61,7 +61,7 @@ def load(setup: Setup, others: Iterable[Loaded]) -> Loaded:
         engine = adapting(checkpoint, setup.network)
     else:
         engine = load_engine(checkpoint, setup.network, setup.options)
-    _check_unchanged(setup)
+    check_unchanged(setup)
     about = engine.name, engine.device, engine.precision, tuple(engine.notes), engine.capacity
     base = setup.base if setup.base and adapting else setup.key
     return Loaded(engine, head, Description(*about, 4 * hidden_size, base), adapting)
@@ -89,6 +89,6 @@ def _head(setup: Setup) -> tuple[Callable[..., Any] | None, int]:
     return head.find, width
 
 
-def _check_unchanged(setup: Setup) -> None:
+def check_unchanged(setup: Setup) -> None:
     if setup.checkpoint.stamp() != setup.stamp:
         raise LoadError(f"the files of {setup.checkpoint.name} have changed since they were opened")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
 from juece.errors import InvalidArgumentError
 from juece.typed_yaml import parse_yaml
@@ -69,6 +69,14 @@ class _Team(_Section):
     models: Texts | None = Field(None, validate_default=False)
     rate: Positive | None = None
     share: Positive = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_no_unknown(cls, given: Any) -> Any:
+        """After a slip such as {key: one, two}, the unknown setting is a key."""
+        if isinstance(given, dict) and given.keys() - cls.model_fields.keys():
+            raise ValueError(f"it takes only {', '.join(cls.model_fields)}")
+        return given
 
 
 class _File(_Section):

@@ -12,22 +12,22 @@ import xxhash
 
 from juece.results import Info, Result, Usage
 from juece_server import metrics
-from juece_server.engines.loading import Description, Setup
+from juece_server.engines.loading import Description
 from juece_server.model.limits import check_total
 from juece_server.model.reads import Read, Task, distinct_tokens
 from juece_server.scheduling.job import Job, Party
 from juece_server.service.admission import INLINE_CHARACTERS, Ticket
 from juece_server.service.opening import Found
-from juece_server.service.teams import Caller, Team
+from juece_server.service.teams import Caller
 from juece_server.tasks import TASKS
 from juece_server.tasks.limits import limits
+from juece_server.workers.opened import Opened
 from juece_server.workers.pool import Pool
 
 
 class Deployment:
-    def __init__(
-        self, name: str, found: Found, setup: Setup, pool: Pool, described: Description, digest: str
-    ) -> None:
+    def __init__(self, name: str, found: Found, opened: Opened, pool: Pool, described: Description) -> None:
+        self.opened, setup, digest = opened, opened.setup, opened.digest.result()
         self.found, self.family, self.checkpoint, self.key = found, found.family, setup.checkpoint, setup.key
         self.threads, self.capacity, self._pool = setup.options.threads, described.capacity, pool
         self.loaded_at, self._requests = time.time(), 0
@@ -70,8 +70,9 @@ class Deployment:
             await self._idle.wait()
 
     async def answer(
-        self, request: Any, characters: int, ticket: Ticket, caller: Caller, team: Team, streamed: bool
+        self, request: Any, characters: int, ticket: Ticket, caller: Caller, streamed: bool
     ) -> Result:
+        team = caller.team
         party = Party(self.key, caller.scope, team.name or caller.scope, team.share)
         with self.held():
             task = self._task(request, caller.scope)

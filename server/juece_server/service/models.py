@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from juece.errors import NotFoundError, PermissionDeniedError
 from juece.values import quote
-from juece_server.engines.loading import Setup
+from juece_server.engines.loading import Setup, check_unchanged
 from juece_server.model.errors import LoadError, loading
 from juece_server.service import opening
 from juece_server.service.config import UNNAMED, Config
@@ -61,15 +61,15 @@ class Models:
                 found[name] = await asyncio.wait_for(
                     self._find(name, config.models[name], config), LOAD_SECONDS
                 )
-        sharing = Sharing(found.values())
+        sharing = Sharing(found.values(), self.pool.descriptions)
+        wanted = {sharing.setup(model).key for model in found.values()}  # an old version may get a new name
         for name, model in found.items():
             if not (old := self._served.get(name)) or old.found.version != model.version:
                 with self._surviving(name, failed):
                     self._check_memory([sharing.setup(model)])
                     new = self._served[name] = await self._load(name, model, sharing)
                     log.info("reloaded", extra={"model": new.info.model, "fingerprint": new.info.fingerprint})
-                    self._on_change()
-                    await self._retire(old)
+                    await self._retire([old] if old else [], wanted)
         self._default = config.default if config.default in self._served else self._default
         self.aliases = config.aliases
         return not failed
@@ -81,10 +81,17 @@ class Models:
             for name in list(self._served)
             if name not in {*config.models, self._default}
         ]
-        await asyncio.gather(*(old.idle() for old in gone))  # as they may share a key
+        await self._retire(gone)
         for old in gone:
-            await self._retire(old)
             log.info("removed", extra={"model": old.info.model})
+
+    def not_replaced_by(self, config: Config) -> list[str]:
+        """The served names to which it gives no other source."""
+        return [
+            one.info.model
+            for name, one in self._served.items()
+            if config.models.get(name) in (None, one.found.source)
+        ]
 
     @property
     def default(self) -> Deployment:
@@ -141,22 +148,21 @@ class Models:
 
     async def _load(self, name: str, model: Found, sharing: Sharing) -> Deployment:
         setup = sharing.placed(model, self._placed.division)
-        digest = in_daemon_thread(setup.checkpoint.digest)
-        try:
-            with loading(model.source.model):
-                described = await self.pool.load(Opened(model.source, setup, digest))
-                return Deployment(name, model, setup, self.pool, described, await asyncio.wrap_future(digest))
-        except LoadError:
-            await self._release(setup.key)
-            raise
+        opened = Opened(model.source, setup, in_daemon_thread(setup.checkpoint.digest))
+        with loading(model.source.model):
+            described = await self.pool.load(opened)
+            await asyncio.wrap_future(opened.digest)
+            check_unchanged(setup)  # or the digest might not be of what the workers hold
+            return Deployment(name, model, opened, self.pool, described)
 
-    async def _retire(self, old: Deployment | None) -> None:
-        if old:
+    async def _retire(self, gone: list[Deployment], wanted: Collection[str] = ()) -> None:
+        """Once their calls have ended, unload all that is neither served nor wanted."""
+        for one in self._served.values():
+            self.pool.restore_from(one.opened)
+        self._on_change()
+        for old in gone:
             await old.idle()
-            await self._release(old.key)
-
-    async def _release(self, key: str) -> None:
-        if all(one.key != key for one in self._served.values()):
+        for key in self.pool.descriptions.keys() - {*wanted, *(one.key for one in self._served.values())}:
             await self.pool.unload(key)
 
     @contextmanager

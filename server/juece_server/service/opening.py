@@ -49,18 +49,21 @@ def find(source: Source, old: Checkpoint | None = None) -> Found:
 class Sharing:
     """For the models that will be served together."""
 
-    def __init__(self, models: Iterable[Found]) -> None:
+    def __init__(self, models: Iterable[Found], loaded: Iterable[str] = ()) -> None:
+        """`loaded` has the keys that the workers hold."""
+        self._loaded = set(loaded)
         distinct = {model.setup.key: model for model in models}.values()
         self._on_base = Counter(model.base for model in distinct if model.source.shared is not False)
         setups = [self.setup(model) for model in distinct]
         self._caching = len({one.base or one.key for one in setups if not isinstance(one.network, Encoder)})
 
     def setup(self, model: Found) -> Setup:
-        """A lone adapter is merged, which is faster."""
-        wanted, setup = model.source.shared, model.setup
-        if setup.checkpoint.is_gguf or not (self._on_base[model.base] > 1 if wanted is None else wanted):
-            return setup
-        return replace(setup, key=f"{setup.key} on {model.base}", base=model.base)
+        """A lone adapter is merged, which is faster. A loaded one keeps its form, and so its fingerprint."""
+        wanted, alone = model.source.shared, model.setup
+        shared = replace(alone, key=f"{alone.key} on {model.base}", base=model.base)
+        if wanted is None and alone.key not in self._loaded:
+            wanted = shared.key in self._loaded or self._on_base[model.base] > 1
+        return shared if wanted and not alone.checkpoint.is_gguf else alone
 
     def placed(self, model: Found, each: Division) -> Setup:
         setup = self.setup(model)

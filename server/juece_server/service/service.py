@@ -23,8 +23,6 @@ from juece_server.service.teams import Caller, Rates, Team
 from juece_server.tasks.limits import characters
 from juece_server.workers.placement import Placement, Settings
 
-_ANYONE = Team()
-
 log = logging.getLogger(__name__)
 
 
@@ -60,7 +58,8 @@ class Service:
             )
 
     def team(self, caller: Caller) -> Team:
-        return self._teams.get(caller.scope, _ANYONE)
+        caller.team = self._teams.get(caller.scope, caller.team)
+        return caller.team
 
     def find(self, name: str, caller: Caller) -> Deployment:
         found = self.models.find(name, self.team(caller))
@@ -96,7 +95,7 @@ class Service:
         """Yield batches of outcomes in input order. Raises UnavailableError if the rest must go elsewhere."""
         self.check_serving()
         # Its items may name any model, and the one with the largest steps must be kept busy too.
-        widest = max(self.models.open_to(_ANYONE), key=lambda model: model.capacity.step_tokens)
+        widest = max(self.models.open_to(Team()), key=lambda model: model.capacity.step_tokens)
         gate = Share(self._admission(caller, "", widest))
         run = partial(self._run, caller=caller, streamed=True)
         stream = Stream(self._paced(inputs, caller), gate, self._line, run)
@@ -111,9 +110,14 @@ class Service:
     def reload(self, config: Config) -> None:
         """Each model that has changed loads beside its old version, which serves until the new one is ready.
 
-        A known key keeps its limits meanwhile, since the new ones may be for models that are still to load.
+        Meanwhile a key keeps the models that it is losing, since those that it gets may be still to load.
         """
-        self._config, self._teams = config, {**config.teams, **self._teams}
+        old, lasting = self._teams, self.models.not_replaced_by(config)
+        self._config = config
+        self._teams = {
+            scope: team.keeping(lasting, old[scope]) if scope in old else team
+            for scope, team in config.teams.items()
+        }
         self._reload(set(config.models))
 
     def drain(self) -> None:
@@ -159,7 +163,7 @@ class Service:
         self, request: Request, size: int, ticket: Ticket, caller: Caller, streamed: bool
     ) -> Result:
         def run(model: Deployment, asked: Request) -> Awaitable[Result]:
-            return model.answer(asked, size, ticket, caller, self.team(caller), streamed)
+            return model.answer(asked, size, ticket, caller, streamed)
 
         try:
             model = self.find(request.model, caller)
@@ -190,8 +194,9 @@ class Service:
         while self._to_reload:
             config, names, self._to_reload = self._config, self._to_reload, set()
             done = await self.models.update(config, [name for name in config.models if name in names])
-            self._teams = {**self._config.teams, **config.teams}
-            await self.models.remove_others(config)
+            if config is self._config:  # a newer one may want back what this one takes away
+                self._teams = config.teams
+                await self.models.remove_others(config)
             metrics.RELOADS.labels("done" if done else "failed").inc()
 
     def _workers_changed(self) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from juece_server.model.errors import LoadError
@@ -20,13 +20,19 @@ class Team:
     def may_call(self, model: str) -> bool:
         return self.models is None or model in self.models
 
+    def keeping(self, models: Iterable[str], old: "Team") -> "Team":
+        """With those of these models that it could call before."""
+        if self.models is None:
+            return self
+        return replace(self, models=self.models.union(filter(old.may_call, models)))
+
 
 @dataclass
 class Caller:
     scope: str = ""  # callers share cached prefixes only within a scope
     seconds: float | None = None  # left until the caller's deadline
-    team: str = ""  # for logs and metrics
-    model: str = ""  # likewise: the last one that it reached
+    team: Team = Team()  # as last known, so that a call whose key is removed keeps its limits
+    model: str = ""  # for logs and metrics: the last one that it reached
     trace: Trace | None = None
 
 

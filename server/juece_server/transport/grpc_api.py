@@ -98,7 +98,7 @@ class DecisionService:
         ):
             async for batch in batches:
                 for (code, model), count in Counter(map(_outcome, batch)).items():
-                    metrics.STREAM_ITEMS.labels(code, caller.team, model).inc(count)
+                    metrics.STREAM_ITEMS.labels(code, caller.team.name, model).inc(count)
                 for reply in _replies(rpc, batch, named):
                     with holding.writing():
                         await _sent(context.write(reply.SerializeToString()))

@@ -36,12 +36,12 @@ def observed(method: str, identifier: str, headers: Mapping[str, str]) -> Iterat
         code = "CANCELLED"
         raise
     finally:
-        seconds = time.perf_counter() - start
-        metrics.CALLS.labels(method, code, caller.team, caller.model).inc()
-        metrics.CALL_SECONDS.labels(method, caller.team, caller.model).observe(seconds)
+        seconds, team = time.perf_counter() - start, caller.team.name
+        metrics.CALLS.labels(method, code, team, caller.model).inc()
+        metrics.CALL_SECONDS.labels(method, team, caller.model).observe(seconds)
         if caller.trace:
-            caller.trace.end(code, request_id=identifier, team=caller.team, model=caller.model)
+            caller.trace.end(code, request_id=identifier, team=team, model=caller.model)
         # Refusals come in floods, when the server can least afford to log them.
         level = logging.DEBUG if code == "RESOURCE_EXHAUSTED" else logging.INFO
         fields = {"request_id": identifier, "method": method, "code": code, "ms": round(seconds * 1000, 1)}
-        log.log(level, "call", extra=fields | {"team": caller.team, "model": caller.model})
+        log.log(level, "call", extra=fields | {"team": team, "model": caller.model})

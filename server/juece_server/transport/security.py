@@ -72,11 +72,11 @@ class Security:
         return grpc.dynamic_ssl_server_credentials(self.tls.grpc, self._for_handshake, bool(self.client_ca))
 
     def identify(self, caller: Caller, authorization: str | None, certificate: bytes) -> Caller:
-        caller.scope = self.scope(authorization, certificate)
-        caller.team = self._teams.get(caller.scope, Team()).name
+        caller.scope = self._scope(authorization, certificate)
+        caller.team = self._teams.get(caller.scope, Team())
         return caller
 
-    def scope(self, authorization: str | None, certificate: bytes = b"") -> str:
+    def _scope(self, authorization: str | None, certificate: bytes) -> str:
         """Check a call's key, and name the callers that it may share cached prefixes with."""
         if not self.needs_key:
             return hashlib.sha256(certificate).hexdigest() if certificate else ""

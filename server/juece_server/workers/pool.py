@@ -42,6 +42,11 @@ class Pool:
                 raise
         return self.descriptions[key]
 
+    def restore_from(self, model: Opened) -> None:
+        """New workers get this model from here. The path that it first came by may lead elsewhere by then."""
+        for supervisor in self._supervisors:
+            supervisor.restore_from(model)
+
     async def unload(self, key: str) -> None:
         """It must have no more jobs."""
         self.descriptions.pop(key, None)

@@ -69,6 +69,7 @@ class Supervisor:
         async with self._loading:
             if starting := not self.ready:
                 await self._restart()
+                self.missing = set(self._held)
             began = time.monotonic()
             description = await self._load(model, LOAD_SECONDS)
             self._held[model.setup.key] = _Held(model, description, 60 + 10 * (time.monotonic() - began))
@@ -77,6 +78,9 @@ class Supervisor:
                 await self._stop_supervising()
                 self.ready, self._task = True, asyncio.create_task(self._supervise())
             return description
+
+    def restore_from(self, model: Opened) -> None:
+        self._held[model.setup.key] = self._held[model.setup.key]._replace(model=model)
 
     async def unload(self, key: str) -> None:
         async with self._loading:

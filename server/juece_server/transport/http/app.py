@@ -10,14 +10,16 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from juece.errors import JueceError
+from juece.errors import JueceError, PermissionDeniedError
 from juece.wire import REQUEST_ID
 from juece_server import metrics
 from juece_server.service.service import Service
+from juece_server.service.teams import Caller
 from juece_server.transport.http import reference, studio_files
 from juece_server.transport.http.api import Api
 from juece_server.transport.http.chinese_decision import ChineseDecision
 from juece_server.transport.http.errors import HttpError, failure
+from juece_server.transport.http.guard import identified
 from juece_server.transport.http.sites import Sites
 from juece_server.transport.http.studio import Studio
 from juece_server.transport.observe import request_id
@@ -66,7 +68,8 @@ def _operations(service: Service, security: Security) -> list[Route]:
         return PlainTextResponse("SERVING") if service.is_serving else PlainTextResponse("NOT_SERVING", 503)
 
     async def scrape(request: Request) -> Response:
-        security.scope(request.headers.get("authorization"))
+        if identified(security, Caller(), request).team.models is not None:
+            raise PermissionDeniedError("the metrics are of all models, and this key is limited to some")
         service.models.pool.update_gauges()
         return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
 

@@ -76,17 +76,16 @@ class _Helper:
 
 
 _helpers: dict[int, _Helper] = {}
-os.register_at_fork(after_in_child=lambda: (_helpers.clear(), _boxes.fill(0)))
+os.register_at_fork(after_in_child=_helpers.clear)
+os.register_at_fork(after_in_child=lambda: _boxes.fill(0))
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int64)
 def _wake(number: int) -> None:
     if number not in _helpers:
         _helpers[number] = _Helper(number)
     _helpers[number].wake()
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int64)
 def _look(number: int) -> None:
     _helpers[number].look()
 
@@ -95,8 +94,12 @@ def _look(number: int) -> None:
 _torch = ctypes.CDLL(torch._C.__file__)  # a lookup also searches the libraries that it links
 _OPENMP = "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads", "omp_get_max_threads"
 HAS_THREADS = all(hasattr(_torch, name) for name in _OPENMP)
-_SYMBOLS = {name: getattr(_torch, name) for name in (*_OPENMP, "clock_gettime", "read") if HAS_THREADS}
-for _name, _symbol in (_SYMBOLS | {"wake": _wake, "look": _look, "boxes": _boxes.ctypes.data}).items():
+_SYMBOLS: dict[str, Any] = {
+    name: getattr(_torch, name) for name in (*_OPENMP, "clock_gettime", "read") if HAS_THREADS
+}
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+_SYMBOLS |= {"wake": _CALLBACK(_wake), "look": _CALLBACK(_look), "boxes": _boxes.ctypes.data}
+for _name, _symbol in _SYMBOLS.items():
     binding.add_symbol(f"juece_{_name}", ctypes.cast(_symbol, ctypes.c_void_p).value)
 
 

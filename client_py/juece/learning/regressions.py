@@ -39,7 +39,6 @@ def _logistic(inverse: Floats, targets: Floats, kept: NDArray[np.bool_], exclusi
 
     The ridge's inverse is the preconditioner. It also tells how the scores move, so a step takes one product.
     """
-    weights: Floats
     weights, scores, way, moves, last = np.zeros((5, *kept.shape[:2], targets.shape[2]), np.float32)
     size: Floats = np.ones(1, np.float32)
     for _ in range(STEPS):
@@ -56,7 +55,8 @@ def _logistic(inverse: Floats, targets: Floats, kept: NDArray[np.bool_], exclusi
         furthest = LONGEST_STEP / np.maximum(abs(moves).max((0, 2)), 1e-6)[:, None]
         step = np.clip(_dot(slope, moves) / np.maximum(curvature, 1e-12), 0, furthest)
         weights, scores = weights - step * way, scores - step * moves
-    return weights
+    fitted: Floats = weights
+    return fitted
 
 
 def _dot(one: Floats, other: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Several models on one server: their names, what they share, and replacing them."""
 
 import json
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from juece import Choice, NotFoundError, Noul, PermissionDeniedError, UnavailableError
-from juece_server import Pipeline
+from juece_server import LoadError, Pipeline
+from juece_server.engines.loading import check_unchanged
 from juece_server.service.opening import Sharing, find
 from juece_server.workers.opened import Source
 from tests.adapters import write_adapter
@@ -223,14 +225,23 @@ def test_the_manuals_rollout_and_rollback_load_each_version_once(fake, tmp_path)
 
 
 def test_a_new_worker_loads_a_model_from_where_it_is_served_now(fake, tmp_path):
-    (link := tmp_path / "current").symlink_to("v1")
-    rollout = Rollout(fake, tmp_path, models={"main": "current", "previous": "v1"})
-    link.unlink()
-    link.symlink_to("v2")
-    assert rollout.server.reload()
+    shutil.copytree(shutil.copytree(TINY, tmp_path / "first"), tmp_path / "twin", copy_function=os.link)
+    rollout = Rollout(fake, tmp_path, models={"a": "first", "b": "twin"})
+    assert rollout.to(models={"b": "twin"})
+    (tmp_path / "first").rename(tmp_path / "away")
     rollout.server.workers()[0].kill()
     with rollout.server.client(retry=False) as client:
-        assert client.decide("x", QUESTIONS, model="previous").answers
+        assert client.decide("x", QUESTIONS).model == "b"
+    assert rollout.loads() == ["first", "twin"]
+
+
+def test_another_file_of_the_same_size_and_date_is_a_change(tmp_path):
+    for name in ("v1", "v2"):
+        shutil.copytree(TINY, tmp_path / name)
+    setup = find(Source(tmp_path / "v1")).setup
+    (tmp_path / "v2/model.safetensors").replace(tmp_path / "v1/model.safetensors")
+    with pytest.raises(LoadError, match="have changed"):
+        check_unchanged(setup)
 
 
 def test_a_slow_reload_opens_no_model_to_a_key_and_removes_none_that_is_wanted_again(fake, tmp_path):

@@ -127,7 +127,8 @@ def openvino_model(checkpoint: Checkpoint, weight_format: str) -> Path:
 
 def results_folder(checkpoint: Checkpoint) -> Path:
     """A folder for what is made from this model. A changed model gets a new one."""
-    stamp = xxhash.xxh32_hexdigest(repr((checkpoint.files, checkpoint.stamp())).encode())
+    dated = [(size, modified) for _, size, modified in checkpoint.stamp()]
+    stamp = xxhash.xxh32_hexdigest(repr((checkpoint.files, dated)).encode())
     return PEERS / f"{Path(checkpoint.name).name}-{stamp}"
 
 

@@ -27,7 +27,7 @@ class Setup:
     key: str  # models that differ only in the front, as in their temperature, have the same
     base: str | None  # the key of the weights that it may share, or None to have its own
     checkpoint: Checkpoint
-    stamp: list[tuple[int, int]]  # of the files that the fingerprint was taken from
+    stamp: list[tuple[int, int, int]]  # of the files that the fingerprint was taken from
     network: Network
     options: EngineOptions
 

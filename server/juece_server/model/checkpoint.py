@@ -117,9 +117,10 @@ class Checkpoint:
             if same or name == SETTINGS:
                 raise LoadError(f"{name} has vanished from {self.own}. If that is meant, restart")
 
-    def stamp(self) -> list[tuple[int, int]]:
-        """Changes when one of the files does."""
-        return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, filter(Path.exists, self.files))]
+    def stamp(self) -> list[tuple[int, int, int]]:
+        """Changes when one of the files does, or another takes its place. Images give all files one date."""
+        found = map(Path.stat, filter(Path.exists, self.files))
+        return [(one.st_ino, one.st_size, one.st_mtime_ns) for one in found]
 
     def digest(self) -> str:
         """A hash of the files' contents and of the settings that shape an answer."""

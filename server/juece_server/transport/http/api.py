@@ -56,7 +56,7 @@ class Api:
         listed += [(one.info.model, f"Can {', '.join(one.info.abilities)}.", one) for one in allowed]
         reply = Models(models=[], data=[])
         for name, about, model in listed:
-            written = max(modified for _, modified in model.found.setup.stamp) // 10**9
+            written = max(modified for *_, modified in model.found.setup.stamp) // 10**9
             date = datetime.fromtimestamp(written, UTC).date()
             reply.models.append(SystemOneModel(name=name, description=about, release_date=date))
             reply.data.append(OpenAiModel(id=name, created=written))

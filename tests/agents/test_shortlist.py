@@ -228,6 +228,17 @@ def test_the_selector_ranks_on_an_embedding_model_alone(scripted, asked):
     assert asked() == []
 
 
+@pytest.mark.parametrize("shortlist", [None, "near"])
+def test_an_embedding_model_judges_no_call(scripted, shortlist):
+    tools = [Tool("mute", "silent", tier="money")]
+    with Client(scripted.target, model="near") as client:
+        selector = ToolSelector(client, shortlist=shortlist)
+        with pytest.raises(FailedPreconditionError, match="can only rank"):
+            selector.select("listen", tools)
+        with pytest.raises(FailedPreconditionError, match="can only rank"):
+            selector.check("listen", tools, "mute", {})
+
+
 @pytest.mark.parametrize(("count", "description"), [(1023, ""), (2100, ""), (8, "z" * 60)])
 def test_a_catalogue_past_a_requests_limits_goes_in_parts(client, asked, monkeypatch, count, description):
     if description:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias
 
+from juece.errors import FailedPreconditionError
 from juece.questions import Choice, Noul, Question
 from juece.results import Answer, Usage
 from juece.routing.policies import check_share
@@ -12,7 +13,7 @@ from juece.tools.ranking import Match, Ranking
 from juece.tools.stated import unstated
 from juece.tools.tool import TIERS, Tier, Tool
 from juece.tools.wording import Wording
-from juece.values import Json, show
+from juece.values import Json, quote, show
 
 Outcome: TypeAlias = Literal["call", "ask_back", "confirm", "no_tool"]
 
@@ -54,6 +55,11 @@ class Call:
 
 async def judge(asker: Asker, ranking: Ranking, gate: Gate, call: Call | None = None) -> Selection:
     """Judge a call that an agent has written or, without one, the likeliest tool."""
+    if "shortlist" in (info := await asker.info()).abilities:
+        raise FailedPreconditionError(
+            f"{quote(info.model)} is an embedding model, which can only rank tools. To judge a call, give "
+            "the client a deciding model, and name this one as the selector's `shortlist`"
+        )
     likeliest = ranking.matches[0].tool if ranking.found else None
     tool = call.tool if call else likeliest
     answers, confidence = {"tool": ranking.answer}, ranking.answer.confidence

@@ -103,7 +103,10 @@ def test_a_model_in_process_leaves_stdout_to_the_protocol(model, said, monkeypat
 
 def test_bad_settings_are_named(tmp_path):
     (tmp_path / "tools.json").write_text('{"name": "pay"}')
+    odd = {"name": "pay", "parameters": {"required": ["to"], "properties": {"to": {"anyOf": 3}}}}
+    (tmp_path / "odd.json").write_text(json.dumps([odd]))
     for message, arguments in {
+        "anyOf must be an array": ["--tools", str(tmp_path / "odd.json")],
         "tools.json must be an array": ["--tools", str(tmp_path / "tools.json")],
         "give MODEL or --target": ["starter", "--target", "localhost:1"],
     }.items():

@@ -95,4 +95,5 @@ def _is_optional(parameter: Mapping[str, Any]) -> bool:
     """OpenAI's strict mode lists every parameter as required, and lets the optional ones be null."""
     types = parameter.get("type")
     nullable = isinstance(types, list) and "null" in types
-    return nullable or "default" in parameter or {"type": "null"} in (parameter.get("anyOf") or ())
+    forms = sequence(parameter.get("anyOf") or (), "a parameter's anyOf")
+    return nullable or "default" in parameter or {"type": "null"} in forms

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import click
 
-from juece.evaluation.records import only_labelled
 from juece.tables import STANDARD, Layout, locate
 from juece.task_file import Task, load_task
 from juece.values import quote
-from juece_cli.labelled import read_rows, say_unlabelled, with_data
+from juece_cli.labelled import read_rows, to_learn_from, with_data
 from juece_cli.layout import with_layout
 from juece_cli.terminal import say
 
@@ -56,7 +55,7 @@ def fit(
         raise click.UsageError(
             "a fitted model finds no spans: take `types` out of the task, or use juece train"
         )
-    records = list(only_labelled(read_rows(data, asked, layout, gold), say_unlabelled))
+    records = list(to_learn_from(read_rows(data, asked, layout, gold)))
     if missing := asked.questions.keys() - {ask.name for record in records for ask in record.gold}:
         raise click.ClickException(f"no row has a label for question {quote(min(missing))}")
 

@@ -1,6 +1,6 @@
 """What `juece eval` and `juece thresholds` share: labelled files in, and a run out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
@@ -61,6 +61,19 @@ def read_rows(data: Sequence[Path], task: Task, layout: Layout, gold: Sequence[s
     if len({path.resolve() for path in data}) < len(data):
         raise click.UsageError("a file is given twice")
     return (row for path in data for row in read_records(path, task, layout, columns))
+
+
+def to_learn_from(rows: Iterable[Record]) -> Iterator[Record]:
+    audited = 0
+    for record in only_labelled(rows, say_unlabelled):
+        audited += record.audited
+        yield record
+    if audited:
+        click.echo(
+            f"Rows from an audit: {audited:,}. A model that has learnt them gets them right, so they can no "
+            "longer score or certify it. Draw a new audit, with juece review --checked on these files.",
+            err=True,
+        )
 
 
 def say_unlabelled(count: int) -> None:

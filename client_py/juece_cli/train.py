@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from juece.evaluation.records import Record, only_labelled
+from juece.evaluation.records import Record
 from juece.tables import Layout
 from juece.task_file import Task, load_task
-from juece_cli.labelled import read_rows, say_unlabelled, with_data
+from juece_cli.labelled import read_rows, to_learn_from, with_data
 from juece_cli.layout import with_layout
 from juece_cli.paths import FILE
 from juece_cli.terminal import say
@@ -50,7 +50,7 @@ def _with_records(command: _Command) -> _Command:
         data: Sequence[Path], task: Path | None, gold: Sequence[str], layout: Layout, **rest: Any
     ) -> None:
         rows = read_rows(data, load_task(task) if task else Task(), layout, gold)
-        command(records=map(_with_nouls, only_labelled(rows, say_unlabelled)) if data else None, **rest)
+        command(records=map(_with_nouls, to_learn_from(rows)) if data else None, **rest)
 
     return reading
 

@@ -117,6 +117,11 @@ def test_any_other_question_is_refused(pipeline, name, question, cause):
         pipeline.decide("x", {name: question})
 
 
+def test_it_is_no_shortlist(pipeline):
+    with pytest.raises(FailedPreconditionError, match="is not an embedding model"):
+        pipeline.tournament("a", Choice("Which?", {"a": "", "b": ""}), shortlist=pipeline.info().model)
+
+
 def test_an_intent_is_refused_too(pipeline):
     with pytest.raises(FailedPreconditionError, match="only the questions that it was fitted to"):
         pipeline.fill_slots("x", {"intents": {"a": {}, "b": {}}})
@@ -139,6 +144,12 @@ def test_unchecked_answers_are_no_labels(tmp_path, base):
     header, rows = ["text", "q", "q_confidence", "error"], [[f"t {n}", n % 2, 0.5, ""] for n in range(20)]
     done = fit(tmp_path, base, rows, "--gold", "q", header=header, questions={"q": Noul("?")})
     assert (done.exit_code, "nobody checked" in done.output) == (1, True)
+
+
+def test_learning_from_an_audit_spends_it(tmp_path, base, fitted):
+    rows = [[*row, "audit" if n < 12 else "training"] for n, row in enumerate(labelled(20))]
+    assert "from an audit: 12" in fit(tmp_path, base, rows, header=[*HEADER, "chosen_for"]).output
+    assert "from an audit" not in fitted[1]
 
 
 def test_only_an_earlier_fit_is_replaced(tmp_path, base, fitted):

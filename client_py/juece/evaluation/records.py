@@ -42,6 +42,7 @@ class Record:
     spans: tuple[Span, ...] = ()  # labelled with the types' names
     unchecked: tuple[str, ...] = ()  # the questions whose label may be a model's answer, so is no evidence
     picked: tuple[str, ...] = ()  # those for which the labelled rows are no random sample, so cannot certify
+    audited: bool = False  # it is a row of an audit
 
     @property
     def labelled(self) -> bool:
@@ -201,6 +202,7 @@ class _Reader:
         if self._marks.is_audit(row.cells):
             self._blank += not record.labelled
             self.skipped = self._blank if record.labelled else self.skipped
+            record = replace(record, audited=True)
         picked = list(self._task.questions) if self._marks.is_picked(row.cells) else self._picked
         if not (self._unchecked or picked):
             return record

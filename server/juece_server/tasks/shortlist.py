@@ -13,7 +13,7 @@ from juece.values import quote
 from juece_server.model.family import Family
 from juece_server.model.nearness import METHOD, OTHERWISE
 from juece_server.model.reads import Task
-from juece_server.tasks.limits import check_range
+from juece_server.tasks.limits import check_question, check_range
 from juece_server.tasks.rounds import ranked, ranking
 
 MAX_FINALISTS = 25
@@ -25,6 +25,7 @@ def draw(request: TournamentRequest, family: Family, scope: str) -> Task[Tournam
     """The result by the shortlist's model alone."""
     if family.nearness is None:
         raise FailedPreconditionError(f"shortlist: {quote(request.shortlist)} is not an embedding model")
+    check_question(request.question, family)
     if (request.group_size, request.keep, request.seed) != (GROUP_SIZE, KEEP, 0):
         raise InvalidArgumentError("a shortlist plays no groups, so it takes no group_size, keep or seed")
     check_range("finalists", request.finalists, 1, MAX_FINALISTS)

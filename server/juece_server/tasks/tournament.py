@@ -21,9 +21,9 @@ def tournament(request: TournamentRequest, family: Family, scope: str = "") -> T
         raise InvalidArgumentError(
             f"question {quote(ask.name)}: type must be choice in a tournament, not {ask.type}"
         )
-    check_question(ask, family)
     if request.shortlist:
         return draw(request, family, scope)
+    check_question(ask, family)
     if request.otherwise or request.finalists != FINALISTS:
         raise InvalidArgumentError("finalists and otherwise need a shortlist")
     check_range("group_size", request.group_size, 3, family.max_options)

@@ -18,6 +18,7 @@ from juece.progress import progress
 from juece.tables import Layout
 from juece.tables.frames import Frame
 from juece.task_file import Task, as_task, load_task
+from juece.values import mapping
 
 F = TypeVar("F")
 # A task file, what it would hold, or just its questions by name.
@@ -46,7 +47,10 @@ def label(
     """
     table, task = Frame(frame, _layout(text)), _task(task, client)
     sheets = tuple(checked) if isinstance(checked, list | tuple) else (checked,) * (checked is not None)
-    limits = tuple((name, *band) for name, band in (bands or {}).items())
+    try:
+        limits = tuple((name, low, high) for name, (low, high) in mapping(bands or {}, "`bands`").items())
+    except (TypeError, ValueError):
+        raise InvalidArgumentError("each of `bands` must be a pair: where review and reject begin") from None
     routes = Routes(Path(thresholds) if thresholds else None, limits, min_confidence)
     table.read_only(columns_read(table, task))
     contents = hashlib.sha256()

@@ -135,6 +135,7 @@ def test_only_an_audit_certifies(desk, run, dropped):
     assert "39 of 39 rows" in said and ("skipped" in said) == (dropped != "chosen_for")
     assert "does not hold for the others" in run("eval training.csv")
     assert "random sample" in run("thresholds audit.csv training.csv --max-error 20%", 1)
+    assert "from all the rows" in run("review training.csv --for audit --output again.xlsx", 1)
 
 
 def test_peoples_labels_win(desk, run, stub):
@@ -176,3 +177,18 @@ def test_a_models_answers_are_no_persons():
     rows = pd.DataFrame({"text": ["a", "a"]})
     with pytest.raises(InvalidArgumentError, match="answers of juece label"):
         juece.label(rows, TEAM, Model(), checked=juece.label(rows, TEAM, Model()))
+
+
+def test_the_summary_gives_each_tags_share_of_the_rows(capsys):
+    rows = pd.DataFrame({"text": ["a", "b"]})
+    juece.label(
+        rows, {"about": EVERY["about"]}, Model(), checked=rows.assign(about=["007, faults", "faults"])
+    )
+    said = capsys.readouterr().err
+    assert "faults 2 (100%), 007 1 (50%)" in said and "rows: 2, unchecked texts: 0" in said
+
+
+@pytest.mark.parametrize("bands", [{"urgent": 0.5}, {"urgent": (0.1, 0.2, 0.3)}, [("urgent", 0.1, 0.2)]])
+def test_a_band_is_two_numbers(bands):
+    with pytest.raises(InvalidArgumentError, match="bands"):
+        juece.label(pd.DataFrame({"text": ["a"]}), EVERY, Model(), bands=bands)

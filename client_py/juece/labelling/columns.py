@@ -112,13 +112,13 @@ class Columns:
                 cells[self._places[ask.name]] = [*self._cells(ask, answer, by), *self._route(ask, answer, by)]
         return cells
 
-    def labels(self, cells: list[Any]) -> Iterator[tuple[str, list[str]]]:
-        """What a summary counts in each column."""
+    def labels(self, cells: list[Any]) -> Iterator[tuple[str, list[str], bool]]:
+        """What a summary counts in each column, and whether those are the labels of spans."""
         for place, name in self._counted.items():
             if isinstance(cell := cells[place], list):
-                yield name, [span["label"] for span in cell]
+                yield name, [span["label"] for span in cell], True
             elif cell is not None:
-                yield name, cell.split(", ") if place in self._tags else [as_text(cell)]
+                yield name, cell.split(", ") if place in self._tags else [as_text(cell)], False
 
     def bests(self, cells: list[Any]) -> list[str]:
         """Each question's `Answer.best`, or nothing for the cells of a failure."""

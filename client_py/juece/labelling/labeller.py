@@ -52,7 +52,7 @@ class Labeller:
                     raise InvalidArgumentError(f"`{name}` must be above 0 and below 1, not {quote(share)}")
             if task.types:
                 raise InvalidArgumentError("`agreement` is for questions; a student cannot extract types")
-        self.summary = Summary(columns_read(table, task), None)
+        self.summary = Summary(columns_read(table, task), None, bool(options.checked))
         self._checked = Checked(options.checked, task, table.layout)
         self.info = client.info()
         policies = options.routes.policies(task, self.info.fingerprint)

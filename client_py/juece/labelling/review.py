@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from juece.evaluation.origin import Marks
 from juece.labelling.checked import Checked
 from juece.labelling.columns import columns_read
 from juece.learning.head import matrix, vocabulary
@@ -53,8 +54,17 @@ class Rows:
 
     def sample(self, count: int) -> list[Candidate]:
         """Every row has the same chance. They come in random order, so the first half is a sample too."""
-        drawn = (Candidate(0, self._random.random(), text, (), row) for row, text in self._unchecked())
-        return heapq.nlargest(count, drawn)
+        return heapq.nlargest(count, self._drawn())
+
+    def _drawn(self) -> Iterator[Candidate]:
+        marks = Marks(self._table.columns, list(self._task.questions))
+        for row, text in self._unchecked():
+            if marks.is_picked(row.cells):
+                raise self._table.refuse(
+                    f"row {row.number:,} was chosen for training, so a sample of these rows says nothing of "
+                    "the others. Draw the audit from all the rows"
+                )
+            yield Candidate(0, self._random.random(), text, (), row)
 
     def instructive(self, count: int) -> list[Candidate]:
         if self._prefix is None:

@@ -15,6 +15,7 @@ SHOWN_ERRORS, SHOWN_LABELS = 5, 10
 class Summary:
     sources: list[str]  # the columns that the model read
     texts: int | None  # distinct ones, if they were counted
+    checked: bool = False  # whether those that people have settled are left out of that count
     rows: int = 0
     errors: int = 0
     guarded: int = 0
@@ -23,6 +24,7 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     first_errors: list[str] = field(default_factory=list)
     labels: dict[str, dict[str, int]] = field(default_factory=dict)  # by column
+    totals: dict[str, int] = field(default_factory=dict)  # of rows or spans; a row may have several tags
 
     def add(self, row: Row, cells: list[Any], columns: Columns) -> None:
         """Count a row. If it is malformed, its error also gets the part that fits no column."""
@@ -33,19 +35,22 @@ class Summary:
                 self.first_errors.append(f"row {row.number:,}: {cells[-1]}")
             if row.error and row.raw:
                 cells[-1] += f": {row.raw}"
-        for column, labels in columns.labels(cells):
+        for column, labels, spans in columns.labels(cells):
             counts = self.labels.setdefault(column, {})
+            self.totals[column] = self.totals.get(column, 0) + (len(labels) if spans else 1)
             for label in labels:
                 counts[label] = counts.get(label, 0) + 1
 
     def lines(self) -> Iterator[str]:
-        texts = "" if self.texts is None else f" distinct texts: {self.texts:,},"
+        kind = "unchecked" if self.checked else "distinct"
+        texts = "" if self.texts is None else f" {kind} texts: {self.texts:,},"
         yield f"rows: {self.rows:,},{texts} errors: {self.errors:,}"
         if self.sources:
             yield f"  read from {', '.join(map(quote, self.sources))}"
         for column, counts in self.labels.items():
             ranked = sorted(counts.items(), key=lambda pair: -pair[1])
-            shown = [f"{label} {count:,} ({count / sum(counts.values()):.0%})" for label, count in ranked]
+            total = self.totals.get(column) or sum(counts.values())  # a stored summary may have none
+            shown = [f"{label} {count:,} ({count / total:.0%})" for label, count in ranked]
             if len(shown) > SHOWN_LABELS:
                 shown[SHOWN_LABELS:] = [f"and {len(shown) - SHOWN_LABELS} more"]
             yield f"  {column}: {', '.join(shown) or 'none'}"

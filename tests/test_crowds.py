@@ -5,7 +5,7 @@ import ssl
 import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import grpc
 import psutil
@@ -91,10 +91,16 @@ def test_large_uploads_share_a_budget_that_small_ones_do_not_need(fake):
     server, large = fake.serve(), json.dumps(BODY).ljust(1 << 20)
     with connect(server) as http:
         with ExitStack() as stack:
-            for _ in range(8):
+
+            def is_refused_after_another():
+                """An upload may itself be refused while the probe holds its part, and so leave room."""
                 unfinished = stack.enter_context(begin(server, None, {"content-length": MAX_MESSAGE_BYTES}))
-                unfinished.send(b" " * (MAX_MESSAGE_BYTES - 1))
-            until(lambda: http.post("/v1/systemone", content=large).status_code == 429)
+                with suppress(ConnectionError):
+                    unfinished.send(b" " * (MAX_MESSAGE_BYTES - 1))
+                return http.post("/v1/systemone", content=large).status_code == 429
+
+            assert not any(is_refused_after_another() for _ in range(7))
+            until(is_refused_after_another, 10)
             assert http.post("/v1/systemone", json=BODY).status_code == 200
         until(lambda: http.post("/v1/systemone", content=large).status_code == 200)
 

@@ -21,6 +21,7 @@ HAS_INT8 = "+avx2" in FEATURES
 # Only oneDNN uses AMX and Arm's BF16. LLVM leaves the latter out of the features that it detects.
 _ARM_BFLOAT16 = torch.cpu.get_capabilities().get("bf16") and torch.backends.mkldnn.is_available()
 OWN_BFLOAT16 = not ("+amx-bf16" in FEATURES or _ARM_BFLOAT16)
+_WORDS = {True: np.uint32, False: np.float32}  # by whether they hold pairs
 
 
 def obstacle(shape: Shape, precision: str) -> str | None:
@@ -45,7 +46,7 @@ class CpuKernels(Kernels):
         self._space = Workspace(threads)
         self._jobs: dict[bool, Array] = {}
         self._paired = self.dtype == torch.bfloat16 and BFLOAT16_DOT  # products take words of two bfloat16
-        self._word = np.uint32 if self._paired else np.float32
+        self.paired_delta = self._paired
 
     def run(self, forward: Forward, batch: Batch) -> Callable[[], tuple[Floats, Floats]]:
         group = self.shape.attention.heads // self.shape.attention.key_heads
@@ -94,7 +95,7 @@ class CpuKernels(Kernels):
         attention.attend(
             self.threads, *address(queries), shape.heads, shape.gated, angles.numpy(), query_norm, epsilon,
             self._jobs[layer.last], batch.context.numpy(), cache, layer.number,
-            out, space.counter(), self._paired, scratch.view(self._word),
+            out, space.counter(), self._paired, scratch.view(_WORDS[self._paired]),
         )  # fmt: skip
         return result
 
@@ -107,7 +108,7 @@ class CpuKernels(Kernels):
             self.threads, *address(projected), *address(controls), shape.key_heads, layer.convolution.numpy(),
             layer.rate.numpy(), layer.rate_bias.numpy(), layer.norm.numpy(), self.shape.epsilon,
             batch.table.numpy(), layer.snapshots.numpy(), layer.number,
-            out, space.counter(), finals, self._paired, scratch.view(self._word),
+            out, space.counter(), finals, self.paired_delta, scratch.view(_WORDS[self.paired_delta]),
         )  # fmt: skip
         return result
 

@@ -99,6 +99,7 @@ def test_labelling_keeps_a_json_cell_json(narrow, tmp_path):
     assert json.loads(job.output.read_text())["q_p_true"] == pytest.approx(expected, abs=2e-4)
 
 
+@published.with_vnni
 def test_int8_is_near(tmp_path):
     folder, asked = published.laya(tmp_path), {"q": choice(5)}
     expected = Agent(str(folder), device="cpu").system_one("the lazy dog", asked)["answers"]["q"]

@@ -58,6 +58,7 @@ async def measure(server, seconds):
             await asyncio.sleep(generator.uniform(0, 4 * idle / 1000))
         rate = (outcomes["loud", "answered"] - had + len(times)) / (time.monotonic() - start)
         flooding.cancel()
+        await asyncio.wait([flooding])
     print(f"both teams together: {rate:.1f} calls a second, and {capacity:.1f} in a burst on a quiet machine")
     refused = outcomes["quiet", "refused"]
     return [

@@ -40,7 +40,7 @@ class Server:
                 stdout=subprocess.PIPE,
                 stderr=stderr or log,
                 text=True,
-                env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+                env={**os.environ, **python_path(), **(env or {})},
             )
         self.banner = self.process.stdout.readline()
         found = re.search(r" at (\S+) and (http\S+?),? ", self.banner)
@@ -98,8 +98,13 @@ class Server:
 
 def run(*arguments, **options):
     """Run the `juece` command to its end."""
-    env = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
+    env = {**os.environ, **python_path(), **options.pop("env", {})}
     return subprocess.run([*JUECE, *map(str, arguments)], capture_output=True, text=True, env=env, **options)
+
+
+def python_path(*first):
+    """Lets a child process import the tests' engines. A module in a folder of `first` hides any other."""
+    return {"PYTHONPATH": os.pathsep.join(map(str, filter(None, [*first, ROOT, os.getenv("PYTHONPATH")])))}
 
 
 def free_port():

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from juece import AsyncClient, FailedPreconditionError
 from juece_server import Pipeline
 from tests.cases import GGUF, call, cases, check
-from tests.servers import TINY, TINY_GGUF, Server
+from tests.servers import TINY, TINY_GGUF, Server, python_path
 
 
 @pytest.mark.parametrize("case", cases())
@@ -51,7 +51,7 @@ def gguf(tmp_path_factory):
     save_file(head, folder / "span_head.safetensors")
     for name in ("torch", "transformers", "numba"):
         (folder.parent / f"{name}.py").write_text("raise ImportError('not installed')")
-    with Server(folder / "tiny-F32.gguf", "--threads", 1, env={"PYTHONPATH": str(folder.parent)}) as server:
+    with Server(folder / "tiny-F32.gguf", "--threads", 1, env=python_path(folder.parent)) as server:
         yield server
 
 

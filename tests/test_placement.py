@@ -1,6 +1,7 @@
 """Dividing a machine with eight GPUs, on a stand-in for the driver and for torch."""
 
 import ctypes
+import os
 from pathlib import PurePath
 from types import SimpleNamespace
 
@@ -32,7 +33,7 @@ def place(tmp_path, monkeypatch):
     monkeypatch.setattr(resources.metadata, "files", lambda _: [PurePath("torch/lib/libtorch_cuda.so")])
     monkeypatch.setattr(resources, "gpus", resources.gpus.__wrapped__)
     monkeypatch.setattr(memory, "free_memory", lambda: 3600 << 20)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return place
 

@@ -9,7 +9,7 @@ import tempfile
 
 import psutil
 
-from tests.servers import ROOT
+from tests.servers import python_path
 
 
 class Nodes:
@@ -21,7 +21,7 @@ class Nodes:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "PYTHONPATH": str(ROOT), **self.env},
+            env={**os.environ, **python_path(), **self.env},
         )
 
     def add(self, **options):

@@ -18,7 +18,7 @@ from juece.task_file import Task
 from juece_server import ray_data
 from juece_server.ray_data import Apply, Label
 from tests.cases import FLOAT32, cases, check
-from tests.servers import ROOT, TINY
+from tests.servers import ROOT, TINY, python_path
 
 TASK = {"questions": {"moved": {"type": "noul", "instructions": "有人搬家吗？"}}, "types": ["人名"]}
 
@@ -27,7 +27,7 @@ def test_golden_cases_and_a_task_through_ray_data(client, tmp_path):
     (tmp_path / "task.json").write_text(json.dumps(TASK))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         command = [sys.executable, "-m", "tests.cluster.label_on_ray", tmp_path]
-        subprocess.run(command, check=True, env={**os.environ, "PYTHONPATH": str(ROOT), "RAY_TMPDIR": folder})
+        subprocess.run(command, check=True, env={**os.environ, **python_path(), "RAY_TMPDIR": folder})
     rows = pq.read_table(tmp_path / "rows").to_pylist()
     assert sorted(json.loads(row["case"])["id"] for row in rows) == sorted(param.id for param in cases())
     for row in rows:

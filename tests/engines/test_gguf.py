@@ -1,6 +1,5 @@
 import itertools
 import json
-import os
 import random
 import shutil
 import subprocess
@@ -273,6 +272,5 @@ def test_it_loads_silently_and_without_torch():
         "import sys; from tests.engines.test_gguf import TINY, load; load(TINY, max_length=256); "
         "sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
     )
-    environment = os.environ | {"PYTHONPATH": str(GOLDEN.parent.parent)}
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+    done = subprocess.run([sys.executable, "-c", code], cwd=GOLDEN.parent.parent, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")

@@ -7,7 +7,7 @@ from tests.agents.scripted_engine import write_encoder
 from tests.conftest import Fake
 from tests.http.calling import connect
 from tests.http.conftest import held  # noqa: F401 (a fixture)
-from tests.servers import ROOT, TINY, TINY_GGUF
+from tests.servers import TINY, TINY_GGUF, python_path
 from tests.studio.driving import Studio, in_language, installed
 
 OFFLINE = [
@@ -68,4 +68,4 @@ def bare(tmp_path_factory):
         (hiding / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
     with ExitStack() as stack:
         fake = Fake(tmp_path_factory.mktemp("engine"), stack)
-        yield fake.serve("--api-key", "sesame", model=TINY_GGUF, env={"PYTHONPATH": f"{hiding}:{ROOT}"})
+        yield fake.serve("--api-key", "sesame", model=TINY_GGUF, env=python_path(hiding))

@@ -11,8 +11,9 @@ ORACLES := laya==0.4.15 decider-ai==1.10.0
 demo: .venv/.torch
 	$(BIN)/python examples/demo.py $(MODEL)
 
+# In order, a folder's files share their servers, and the slow files with few tests do not all come last.
 test: install tests/http/node/node_modules
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 install: .venv/.all
 

@@ -1,14 +1,22 @@
+import gc
 import json
+import os
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
+from juece_server.workers.resources import WORKER_ENVIRONMENT
 from tests.replicas import Replica
 from tests.servers import TINY, Server, until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ.update(WORKER_ENVIRONMENT)  # tests run side by side, so their idle threads must not spin either
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would scan all that torch and the frameworks imported
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Linear layers on `products`: dense(x), gelu(dense(x)), or with a gate, silu(gate(x)) * dense(x)."""
+"""Linear layers on `products`: dense(x) or gelu(dense(x)), or dense(x) times the SiLU or GELU of gate(x)."""
 
 from functools import partial
 
@@ -30,7 +30,8 @@ class _Product:
         self, space: Workspace, role: str, dtype: torch.dtype, dense: Dense, gate: Dense | None, gelu: bool
     ) -> None:
         self._space, self._role, self._dtype, self._gated = space, role, dtype, gate is not None
-        self._ending = products.GATED if gate else products.GELU if gelu else products.PLAIN
+        plain, curved = (products.SWIGLU, products.GEGLU) if gate else (products.PLAIN, products.GELU)
+        self._ending = curved if gelu else plain
         number, _, self._weight_word = _TYPES[dtype]
         self._size = np.dtype(number).itemsize
         self._outputs, self._inputs = dense.weight.shape

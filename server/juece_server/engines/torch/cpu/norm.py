@@ -65,23 +65,22 @@ def _add_layer_norm(
     epsilon: float,
     out: Array,
 ) -> None:
+    """Add the update to the stream. `out` gets the stream's norm."""
     size = len(weight)
     for row in range(len(out) * thread // threads, len(out) * (thread + 1) // threads):
         x, change, y = floats(stream) + row * stream_stride, floats(update) + row * stride, at(out, row)
         sums = squares = fill(0.0, LANES)
         for i in range(0, size, LANES):
-            store(y + i, load(x + i, LANES) + load(change + i, LANES))
-            sums = sums + load(y + i, LANES)
+            store(x + i, load(x + i, LANES) + load(change + i, LANES))
+            sums = sums + load(x + i, LANES)
         mean = total(sums) / size
         for i in range(0, size, LANES):
-            centred = load(y + i, LANES) - mean
+            centred = load(x + i, LANES) - mean
             squares = squares + centred * centred
         scale = 1 / np.sqrt(total(squares) / size + epsilon)
         for i in range(0, size, LANES):
-            store(
-                y + i,
-                (load(y + i, LANES) - mean) * scale * load(at(weight, i), LANES) + load(at(bias, i), LANES),
-            )
+            normed = (load(x + i, LANES) - mean) * scale
+            store(y + i, normed * load(at(weight, i), LANES) + load(at(bias, i), LANES))
 
 
 @inline

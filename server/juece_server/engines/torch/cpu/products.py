@@ -62,7 +62,7 @@ from juece_server.engines.torch.cpu.simd import (
 from juece_server.engines.torch.cpu.threads import fork
 
 BLOCK = 256
-PLAIN, GATED, GELU = range(3)  # what is done to a product before it is stored
+PLAIN, GELU, SWIGLU, GEGLU = range(4)  # what is done to a product before it is stored
 INT8_WORDS = BLOCK // 4
 _LOW_TILE, _low_spread = TILE // 2, spreading(ROWS // 2, WIDE)
 _INPUT_LENGTH, _WEIGHT_LENGTH = 205, 156  # rounding adds at most 2 to each, and 207 * 158 < 2**15
@@ -195,7 +195,7 @@ def _multiply(
     A row has `words` words. Either `floating` or, for int8, `scales` is given. The other is None, which keeps
     its branch from being compiled.
 
-    If GATED, half of each panel holds gates for the other half, and `out` gets silu(gate) * value.
+    For SWIGLU and GEGLU, half of each panel holds gates for the other half.
     """
     panels, blocks, height, _ = weights.shape
     depth = inputs.shape[2]
@@ -222,7 +222,7 @@ def _multiply(
                 a, kept = at(inputs, block, row), at(scratch, thread, row * WIDE)
                 source, step = (kept, WIDE) if block else (at(bias, panel * WIDE), 0)
                 if block == 0 and len(reach):
-                    _change(kept, source, low, up, reach, panel, row, ending == GATED)
+                    _change(kept, source, low, up, reach, panel, row, ending >= SWIGLU)
                     source, step = kept, WIDE
                 if floating is not None:
                     sums = _tile(load_rows(source, step), a, depth, b, count, ahead, pace)
@@ -238,12 +238,12 @@ def _multiply(
                     store(kept, sums)
                 elif ending == PLAIN:
                     store_rows(at(out, row, panel * WIDE), out.shape[1], sums)
-                elif ending == GATED:
+                elif ending == SWIGLU:
                     gated = sigmoid_times(side_of(sums, 0), side_of(sums, 0) * side_of(sums, 1))
                     store_rows(at(out, row, panel * HALF), out.shape[1], gated)
                 else:
                     store(kept, sums)
-                    _gelu(at(out, row, panel * WIDE), out.shape[1], kept)
+                    _gelu(out, row, panel, kept, ending == GEGLU)
 
 
 @worker
@@ -254,9 +254,13 @@ def _change(
 
 
 @worker
-def _gelu(out: Pointer, stride: int, sums: Pointer) -> None:
+def _gelu(out: Array, first: int, panel: int, tile: Pointer, gated: bool) -> None:
     for row in range(ROWS):
-        store(out + row * stride, gelu(load(sums + row * WIDE, WIDE)))
+        sums = tile + row * WIDE
+        if gated:
+            store(at(out, first + row, panel * HALF), gelu(load(sums, HALF)) * load(sums + HALF, HALF))
+        else:
+            store(at(out, first + row, panel * WIDE), gelu(load(sums, WIDE)))
 
 
 @inline

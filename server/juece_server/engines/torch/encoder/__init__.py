@@ -75,7 +75,7 @@ class EncoderEngine:
                 ]
             if threads:
                 from juece_server.engines.torch.cpu.threads import torch_threads  # a GPU has no use for numba
-                from juece_server.engines.torch.encoder.fused import FusedBart, FusedBert, fuse
+                from juece_server.engines.torch.encoder.fused import FUSED, fuse
                 from juece_server.engines.torch.encoder.tuned import Tuned
 
                 tuned = Tuned(precision, threads)
@@ -83,7 +83,7 @@ class EncoderEngine:
                 if self._scorer:
                     self._scorer.tune(tuned)
                 self._spread = Spread(threads, tuned.space) if threads > 1 else None
-                if isinstance(self._network, FusedBert | FusedBart):  # the others leave more to torch
+                if isinstance(self._network, FUSED):  # the others leave more to torch
                     self._threading = partial(torch_threads, 1)
             elif precision == "bfloat16":
                 for parameter in model.parameters():  # not the buffers: rotary frequencies need their digits

@@ -117,7 +117,7 @@ class FusedBart(ByLength):
 
 
 class _ModernLayer:
-    def __init__(self, tuned: Tuned, layer: Any) -> None:
+    def __init__(self, tuned: Tuned, layer: Any, next_norm: nn.LayerNorm) -> None:
         attention, mlp, size = layer.attn, layer.mlp, layer.attn.head_dim
         # With the channels that turn together side by side, rotating is one product of complex numbers.
         rows = torch.arange(attention.Wqkv.out_features).view(3, -1, 2, size // 2)
@@ -125,20 +125,23 @@ class _ModernLayer:
         self._project = tuned.product("project", _part(attention.Wqkv, order))
         self._output, self._down = tuned.product("output", attention.Wo), tuned.product("down", mlp.Wo)
         inner = mlp.Wo.in_features
-        self._up = tuned.product("up", _part(mlp.Wi, slice(inner)), gelu=True)
-        self._gate = tuned.product("gate", _part(mlp.Wi, slice(inner, None)))
-        self._norms, self._size, self.kind = (layer.attn_norm, layer.mlp_norm), size, layer.attention_type
+        gate, up = _part(mlp.Wi, slice(inner)), _part(mlp.Wi, slice(inner, None))
+        self._up = tuned.product("up", up, gate=gate, gelu=True)
+        self._attended, self._fed = (
+            tuned.add_norm("attended", layer.mlp_norm),
+            tuned.add_norm("fed", next_norm),
+        )
+        self._size, self.kind = size, layer.attention_type
         window = attention.sliding_window
         self._reach = Reach(window - 1, window - 1) if window else Reach()
 
-    def __call__(self, x: Tensor, pack: Pack, turns: Tensor) -> None:
-        """In place."""
-        parts = self._project(self._norms[0](x)).unflatten(1, (3, -1, self._size))
+    def __call__(self, stream: Tensor, normed: Tensor, pack: Pack, turns: Tensor) -> Tensor:
+        """Adds to the stream in place, and returns it under the next norm."""
+        parts = self._project(normed).unflatten(1, (3, -1, self._size))
         torch.view_as_complex(parts[:, :2].unflatten(3, (-1, 2))).mul_(turns)
         queries, keys, values = parts.unbind(1)
-        x += self._output(pack.attend(queries, keys, values, self._size**-0.5, self._reach, None))
-        normed = self._norms[1](x)
-        x += self._down(self._up(normed).mul_(self._gate(normed)))
+        mixed = pack.attend(queries, keys, values, self._size**-0.5, self._reach, None)
+        return self._fed(stream, self._down(self._up(self._attended(stream, self._output(mixed)))))
 
 
 def _part(linear: nn.Linear, outputs: Tensor | slice) -> Any:
@@ -149,17 +152,25 @@ def _part(linear: nn.Linear, outputs: Tensor | slice) -> Any:
 class FusedModernBert(ModernBert):
     def __init__(self, stock: ModernBert, tuned: Tuned) -> None:
         self.model, self.base, layers = stock.model, stock.base, stock.base.layers
-        self._layers = [_ModernLayer(tuned, layers.pop(0)) for _ in range(len(layers))]
+        norms = [
+            *(layer.attn_norm for layer in layers[1:]),
+            stock.base.final_norm,
+        ]  # the first layer has none
+        self._layers = [_ModernLayer(tuned, layers.pop(0), norm) for norm in norms]
 
     def states(self, pack: Pack, layers: int | None = None) -> Tensor:
-        x, turns = self.base.embeddings(pack.tokens[0]), {}
+        x = normed = self.base.embeddings(pack.tokens[0])
+        turns = {}
         for layer in self._layers[:layers]:
             if layer.kind not in turns:
                 cos, sin = self.base.rotary_emb(x, pack.positions, layer.kind)
                 turns[layer.kind] = torch.complex(cos, sin)[0, :, None, None, : cos.shape[2] // 2]
-            layer(x, pack, turns[layer.kind])
-        states: Tensor = x if layers and layers < len(self._layers) else self.base.final_norm(x)
+            normed = layer(x, normed, pack, turns[layer.kind])
+        states: Tensor = x if layers and layers < len(self._layers) else normed
         return states
+
+
+FUSED = FusedBert, FusedBart, FusedModernBert
 
 
 def fuse(network: ByLength, tuned: Tuned) -> ByLength:

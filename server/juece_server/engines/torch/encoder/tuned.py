@@ -29,15 +29,19 @@ class Tuned:
         self.space.forget()
         return _Pack(segments, device, self)
 
-    def product(self, role: str, *linears: nn.Linear, gelu: bool = False) -> Projection:
+    def product(
+        self, role: str, *linears: nn.Linear, gate: Dense | None = None, gelu: bool = False
+    ) -> Projection:
         """The layers' results side by side."""
         dense = stack([Dense(one.weight, one.bias, sources_of(one)) for one in linears])
         if self._precision == "int8":
-            return Int8Linear(self.space, role, dense, gelu=gelu)
-        return Linear(self.space, role, getattr(torch, self._precision), dense, gelu=gelu)
+            return Int8Linear(self.space, role, dense, gate, gelu)
+        return Linear(self.space, role, getattr(torch, self._precision), dense, gate, gelu)
 
     def add_norm(self, role: str, module: nn.LayerNorm) -> Callable[[Tensor, Tensor], Tensor]:
-        space, weight, bias, epsilon = self.space, module.weight.numpy(), module.bias.numpy(), module.eps
+        """Adds an update to x, in place, and returns the norm of the sum."""
+        space, weight, epsilon = self.space, module.weight.numpy(), module.eps
+        bias = np.zeros_like(weight) if module.bias is None else module.bias.numpy()
 
         def run(x: Tensor, update: Tensor) -> Tensor:
             out, result = space.result(role, *x.shape)

@@ -24,6 +24,8 @@ from juece.files import replacing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _KEPT = 8
+# No kernel allocates, so without numba's runtime the threads need not count references to shared arrays.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def cache_folder(source: Path) -> Path:
@@ -73,7 +75,7 @@ def _prune() -> None:
 
 def compiler(**options: bool) -> Callable[[_Function], _Function]:
     def decorate(function: _Function) -> _Function:
-        kernel = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+        kernel = numba.njit(function, **_OPTIONS, **options)
         if Path(function.__code__.co_filename).is_relative_to(Path(__file__).parent):
             kernel._cache = _Cache(function)
         return cast(_Function, kernel)

@@ -28,6 +28,7 @@ from juece_server.engines.torch.cpu.simd import (
     Vector,
     add_integers,
     at,
+    claim_all,
     clear,
     copy,
     dot,
@@ -96,6 +97,7 @@ def _pack(
         for block in range(len(packed)):
             source, spare = floats(x) + (row * stride + block * BLOCK), at(scratch, thread, block * BLOCK)
             prefetch_all(source + stride, BLOCK)
+            claim_all(floats(at(packed, block, row + 1)), BLOCK * packed.itemsize // 4)
             if width < (block + 1) * BLOCK:
                 clear(spare, BLOCK)
                 copy(spare, source, width - block * BLOCK)

@@ -167,6 +167,12 @@ def prefetch(builder: Any, kinds: Any, pointer: Any, level: Any) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *hints)
 
 
+@primitive(_nothing)
+def _claim(builder: Any, kinds: Any, pointer: Any) -> None:
+    hints = _INT(1), _INT(3), _INT(1)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *hints)
+
+
 @primitive(lambda counter: types.intp)
 def next_job(builder: Any, kinds: Any, counter: Any) -> Any:
     """Take a number from a counter that all threads share, so that a slow thread does less."""
@@ -579,6 +585,13 @@ def transpose_all(out: Pointer, out_stride: int, x: Pointer, stride: int, rows: 
 def prefetch_all(source: Pointer, count: int) -> None:
     for i in range(0, count, 16):
         prefetch(source + i, 2)
+
+
+@inline
+def claim_all(target: Pointer, count: int) -> None:
+    """Start to take lines from the cores that have read them, so that a store need not wait."""
+    for i in range(0, count, 16):
+        _claim(target + i)
 
 
 @inline

@@ -13,6 +13,10 @@ from torch import Tensor
 from juece_server.engines.torch.cpu.simd import ROWS, WIDE, Array
 from juece_server.engines.torch.memory import zeros
 
+# Floats between two threads' scratch. A core fetches pages ahead of what it reads, and without this gap
+# it keeps taking lines from its neighbour, which costs a short product a tenth of its speed.
+_GAP = 16384
+
 
 class Workspace(threading.local):
     """Each thread that runs passes has buffers of its own."""
@@ -48,8 +52,8 @@ class Workspace(threading.local):
         return padded, torch.from_numpy(padded[:, :width])
 
     def scratch(self, size: int) -> Array:
-        """[threads, at least size] floats, with no page shared between threads."""
-        return self.array("scratch", self.threads, -(-size // 1024) * 1024)
+        """[threads, at least size] floats."""
+        return self.array("scratch", self.threads, -(-size // 1024) * 1024 + _GAP)
 
     def counter(self) -> Array:
         self._counter[0] = 0

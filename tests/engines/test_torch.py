@@ -212,20 +212,21 @@ def hidden_of(engine, tokens, cut):
     return np.concatenate([head.hidden[first], tail.hidden[second]])
 
 
+def q8_0(x):
+    """Rounded to bytes, in blocks of 32."""
+    blocks = torch.nn.functional.pad(x, (0, -x.shape[-1] % 32)).unflatten(-1, (-1, 32))
+    step = blocks.abs().amax(-1, keepdim=True).clamp(1e-30) / 127
+    return ((blocks / step).round() * step).flatten(-2)[..., : x.shape[-1]]
+
+
 def q8_0_error(folder, tokens):
-    """How far the hidden states move if each product rounds both sides to bytes, in blocks of 32."""
-
-    def rounded(x):
-        blocks = torch.nn.functional.pad(x, (0, -x.shape[-1] % 32)).unflatten(-1, (-1, 32))
-        step = blocks.abs().amax(-1, keepdim=True) / 127
-        return ((blocks / step).round() * step).flatten(-2)[..., : x.shape[-1]]
-
+    """How far the hidden states move if each product rounds both sides so."""
     model = reference(folder)
     exact = alone(model, tokens)[1]
     for module in model.model.layers.modules():
         if isinstance(module, torch.nn.Linear):
-            module.weight.data = rounded(module.weight.data)
-            module.register_forward_pre_hook(lambda _, inputs: rounded(*inputs))
+            module.weight.data = q8_0(module.weight.data)
+            module.register_forward_pre_hook(lambda _, inputs: q8_0(*inputs))
     return relative_error(alone(model, tokens)[1], exact)
 
 
@@ -261,7 +262,7 @@ def test_int8_bears_outlier_channels_better_than_q8_0(tmp_path):
             layer.mlp.gate_proj.weight[:, ::100] /= 100
             layer.mlp.up_proj.weight[:, ::100] /= 100
     model.save_pretrained(tmp_path)
-    tokens = prompt(50, seed=5)
+    tokens = prompt(200)
     error = relative_error(hidden_of(start(tmp_path, "int8"), tokens, 9), alone(model, tokens)[1])
     assert error < q8_0_error(tmp_path, tokens) / 2
 

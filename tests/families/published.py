@@ -12,13 +12,11 @@ import transformers
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from juece_server.engines.torch.cpu.simd import INT8_DOT
 from tests.families import tiny
 from tests.servers import TINY
 
 WIDTH, POINTER_SIZE = 96, 24
 
-with_vnni = pytest.mark.xfail(not INT8_DOT, reason="without VNNI, int8 is too coarse for so narrow a model")
 TEXTS = st.text("ab Z1.:\n(包裹é", min_size=1, max_size=12).filter(str.strip)
 VALUES = st.recursive(
     TEXTS | st.integers(-9, 10**12) | st.booleans() | st.sampled_from([0.5, 1e-7, 2.0]),

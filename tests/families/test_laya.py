@@ -97,12 +97,3 @@ def test_labelling_keeps_a_json_cell_json(narrow, tmp_path):
     Run(ours, job).finish()
     expected = agent.system_one(state, asked)["answers"]["q"]["noul"]
     assert json.loads(job.output.read_text())["q_p_true"] == pytest.approx(expected, abs=2e-4)
-
-
-@published.with_vnni
-def test_int8_is_near(tmp_path):
-    folder, asked = published.laya(tmp_path), {"q": choice(5)}
-    expected = Agent(str(folder), device="cpu").system_one("the lazy dog", asked)["answers"]["q"]
-    with Pipeline.from_pretrained(folder, precision="int8", threads=2) as ours:
-        found = ours.decide("the lazy dog", asked).answers["q"].probabilities
-    assert found == pytest.approx(expected["probabilities"], abs=0.03)

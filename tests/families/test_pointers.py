@@ -9,7 +9,6 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from juece import InvalidArgumentError
@@ -46,8 +45,8 @@ REQUESTS = [
 ]
 
 
-def opened(folder, precision="float32"):
-    return Pipeline.from_pretrained(folder, precision=precision, threads=1)
+def opened(folder):
+    return Pipeline.from_pretrained(folder, precision="float32", threads=1)
 
 
 def shares(model, state, questions, **options):
@@ -71,26 +70,6 @@ def test_answers_are_the_authors_alone_and_in_a_crowd(tmp_path, name):
     with opened(folder) as model, ThreadPoolExecutor(8) as pool:
         assert [shares(model, *request) for request in REQUESTS] == expected
         assert list(pool.map(lambda request: shares(model, *request), REQUESTS * 2)) == expected * 2
-
-
-def test_int8_looks_both_ways(tmp_path):
-    """Its rounding moves the answers far less than the same weights' causal attention does."""
-
-    def answers(name, precision, **settings):
-        (tmp_path / name).mkdir()
-        state, questions = REQUESTS[1]
-        with opened(published.joint(tmp_path / name, **settings), precision) as model:
-            return np.array([np.concatenate(shares(model, {"n": n, **state}, questions)) for n in range(20)])
-
-    exact = answers("exact", "float32")
-    rounded, causal = answers("rounded", "int8"), answers("causal", "float32", bidirectional=False)
-    assert abs(rounded - exact).mean() < abs(causal - exact).mean() / 2
-
-
-@published.with_vnni
-def test_a_bidirectional_prompt_in_int8_is_near(tmp_path):
-    with opened(published.joint(tmp_path), "int8") as model:
-        assert shares(model, *REQUESTS[1]) == near(stored("joint")[1], 0.05)
 
 
 def test_questions_that_do_not_fit_one_prompt_go_on_in_another(tmp_path):

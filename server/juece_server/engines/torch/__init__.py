@@ -122,7 +122,6 @@ def _load_causal(
     from juece_server.engines.torch import cpu  # a GPU worker has no use for numba
 
     kernels = cpu.CpuKernels(shape, device, precision, options.threads)
-    kernels.paired_delta &= not both_ways  # beside that slower attention, its rounding would save little
     if missing := cpu.obstacle(shape, precision):
         fault = f"they need {missing}"
     else:

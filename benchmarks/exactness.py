@@ -20,7 +20,8 @@ from benchmarks.process import serve
 from benchmarks.report import table
 from juece.evaluation.predict import predict
 from juece.evaluation.records import read_records
-from juece_server.engines.interface import EngineOptions, Plan, Segment, load_engine
+from juece_server.engines.interface import EngineOptions, Plan, Segment
+from juece_server.engines.loading import load_engine
 from juece_server.model.families import family_of
 from juece_server.model.opening import open_checkpoint
 

@@ -16,7 +16,7 @@ from juece import Choice, NotFoundError, Noul, PermissionDeniedError, Unavailabl
 from juece_server import LoadError, Pipeline
 from juece_server.engines.loading import check_unchanged
 from juece_server.service.opening import Sharing, find
-from juece_server.workers.opened import Source
+from juece_server.workers.source import Source
 from tests.adapters import write_adapter
 from tests.http.calling import BODY, connect, message
 from tests.servers import TINY, TINY_GGUF, Server, until

@@ -17,7 +17,7 @@ from juece import Choice, Noul, Tags
 from juece_server.model.errors import LoadError
 from juece_server.service.config import configure
 from juece_server.service.trace import MAX_ROUNDS
-from juece_server.workers.opened import Source
+from juece_server.workers.source import Source
 from tests.servers import ROOT, TINY, Server, until
 
 PARENT = "b7ad6b7169203331"

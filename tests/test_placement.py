@@ -12,8 +12,8 @@ from juece_server import LoadError
 from juece_server.engines.torch.devices import choose_device
 from juece_server.service.opening import find
 from juece_server.workers import memory, resources
-from juece_server.workers.opened import Source
 from juece_server.workers.placement import Settings, in_processes
+from juece_server.workers.source import Source
 from tests.servers import TINY
 
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12040)"

@@ -10,7 +10,7 @@ from juece import NotFoundError, Noul, PermissionDeniedError, ResourceExhaustedE
 from juece_server import LoadError
 from juece_server.service.config import configure
 from juece_server.service.teams import Rates, Team, scope_of
-from juece_server.workers.opened import Source
+from juece_server.workers.source import Source
 from tests.http.calling import BODY, connect
 from tests.servers import TINY, until
 

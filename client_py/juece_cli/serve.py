@@ -21,8 +21,8 @@ from juece_server.service.trace import server_tracing
 from juece_server.transport import server
 from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security
-from juece_server.workers.opened import Source
 from juece_server.workers.placement import Placement, Settings, in_processes
+from juece_server.workers.source import Source
 
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(1)

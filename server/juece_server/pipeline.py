@@ -20,8 +20,8 @@ from juece_server.service.config import Config, configure
 from juece_server.service.service import Service
 from juece_server.service.stream import Input
 from juece_server.service.teams import Caller
-from juece_server.workers.opened import Source
 from juece_server.workers.placement import Settings, on_a_thread
+from juece_server.workers.source import Source
 
 T = TypeVar("T")
 

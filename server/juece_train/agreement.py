@@ -11,11 +11,12 @@ from scipy.special import softmax
 from juece.errors import InternalError, InvalidArgumentError
 from juece.evaluation.records import Record, stratified_sample
 from juece.requests import Ask
-from juece_server.engines.interface import Engine, EngineOptions, Floats, Plan, Segment, load_engine
+from juece_server.engines.interface import Engine, EngineOptions, Plan, Segment
+from juece_server.engines.loading import load_engine
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
 from juece_server.model.opening import open_checkpoint
-from juece_server.model.reads import Read, SpanLayout, T, Task
+from juece_server.model.reads import Floats, Read, SpanLayout, T, Task
 from juece_server.model.span_head import SpanHead
 from juece_server.model.wording import numbered
 from juece_train.corpus import Part

@@ -17,12 +17,12 @@ from juece.learning import Fitted, learn
 from juece.progress import progress
 from juece.requests import Ask
 from juece.values import quote
-from juece_server.engines.interface import Engine, EngineOptions, Plan, Segment, load_engine
-from juece_server.model.encoders import Floats
-from juece_server.model.errors import LoadError, loading
+from juece_server.engines.interface import Engine, EngineOptions, Plan, Segment
+from juece_server.engines.loading import load_engine
+from juece_server.model.errors import LoadError, load_errors
 from juece_server.model.families.fitted import ABOUT, HEADS, About, Base
 from juece_server.model.opening import open_checkpoint
-from juece_server.model.reads import Read
+from juece_server.model.reads import Floats, Read
 from juece_server.model.wording import noul_criteria, option_text
 from juece_train.base import base_of
 
@@ -51,7 +51,7 @@ def fit_model(
         require_new(output)
     rows = list(records)
     questions = _by_question(rows)
-    with loading(base):
+    with load_errors(base):
         checkpoint = open_checkpoint(base, revision=revision, check=Base)
         if checkpoint.heads or checkpoint.decision.layers:
             raise LoadError(f"{checkpoint.name} is made from another model; give that one as `base`")

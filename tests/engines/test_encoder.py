@@ -7,7 +7,8 @@ import transformers
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from juece_server.engines.interface import EngineOptions, Plan, Segment, load_engine
+from juece_server.engines.interface import EngineOptions, Plan, Segment
+from juece_server.engines.loading import load_engine
 from juece_server.engines.torch.encoder import EncoderEngine
 from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Encoder, Whole

@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from juece_server.engines.interface import EngineOptions, Plan, Segment, load_engine
+from juece_server.engines.interface import EngineOptions, Plan, Segment
+from juece_server.engines.loading import load_engine
 from juece_server.model.config import DecisionConfig
 from juece_server.model.errors import LoadError
 from juece_server.model.opening import open_checkpoint

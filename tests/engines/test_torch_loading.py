@@ -240,7 +240,8 @@ def test_a_cpu_without_bfloat16_defaults_to_float32_and_needs_no_transformers():
     script = (
         "import sys, pathlib\n"
         "from juece_server.engines import precision\n"
-        "from juece_server.engines.interface import EngineOptions, load_engine\n"
+        "from juece_server.engines.interface import EngineOptions\n"
+        "from juece_server.engines.loading import load_engine\n"
         "from juece_server.model.opening import open_checkpoint\n"
         "precision.PROCESSOR = pathlib.Path('/dev/null')\n"
         "engine = load_engine(open_checkpoint(sys.argv[1]), range(26), EngineOptions(device='cpu'))\n"

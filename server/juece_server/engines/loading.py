@@ -1,23 +1,19 @@
-"""Loading a model into a worker: its engine, and any head."""
+"""Loading a model into a worker: its engine, from that engine's module, and any head."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any, NamedTuple
 
-from juece_server.engines.interface import (
-    Adapting,
-    Capacity,
-    Engine,
-    EngineOptions,
-    load_base,
-    load_engine,
-    load_pointer_head,
-    load_span_head,
-)
+from juece_server.engines.interface import Adapting, Capacity, Engine, EngineOptions
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import DecisionConfig
 from juece_server.model.errors import LoadError
-from juece_server.model.reads import Network, Pointer
+from juece_server.model.reads import Encoder, Network, Pointer
 
 
 @dataclass(frozen=True)
@@ -55,8 +51,8 @@ def load(setup: Setup, others: Iterable[Loaded]) -> Loaded:
     check_unchanged(setup)
     head, hidden_size = _head(setup)
     adapting = next((other.adapting for other in others if other.description.base == setup.base), None)
-    if setup.base and not adapting:
-        adapting = load_base(bare(checkpoint), setup.network, setup.options)
+    if setup.base and not adapting and hasattr(module := _module(checkpoint, setup.options), "load_base"):
+        adapting = module.load_base(bare(checkpoint), setup.network, setup.options)
     if adapting:
         engine = adapting(checkpoint, setup.network)
     else:
@@ -77,18 +73,64 @@ def bare(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _head(setup: Setup) -> tuple[Callable[..., Any] | None, int]:
-    """With the width of the states that it reads."""
-    checkpoint, extraction = setup.checkpoint, setup.checkpoint.decision.extraction
+    """With the width of the hidden states that it reads."""
+    checkpoint, options, extraction = setup.checkpoint, setup.options, setup.checkpoint.decision.extraction
     if isinstance(setup.network, Pointer):
-        return load_pointer_head(checkpoint, setup.options), checkpoint.config["hidden_size"]
+        return _loader(checkpoint, options, "load_pointer_head")(checkpoint), checkpoint.config["hidden_size"]
     if not (checkpoint.head and extraction):
         return None, 0
-    head, width = load_span_head(checkpoint, setup.options), extraction.head.hidden_size
+    width = extraction.head.hidden_size
     if width != checkpoint.config.get("hidden_size", width):
         raise LoadError(f"the span head is for a model of width {width}, which this one is not")
-    return head.find, width
+    from juece_server.model.span_head import SpanHead  # SciPy is slow to import
+
+    arrays = getattr(_module(checkpoint, options), "span_arrays", None)  # or else NumPy's
+    return SpanHead(checkpoint.head_files, extraction, arrays and arrays(options)).find, width
 
 
 def check_unchanged(setup: Setup) -> None:
     if setup.checkpoint.stamp() != setup.stamp:
         raise LoadError(f"the files of {setup.checkpoint.name} have changed since they were opened")
+
+
+def check_loadable(checkpoint: Checkpoint, engine: str) -> None:
+    """Refuse what config.json alone rules out. It takes seconds, which is worth it before a download."""
+    if engine not in ("auto", "torch") or checkpoint.is_gguf or not find_spec("transformers"):
+        return
+    kind = str(checkpoint.config.get("model_type"))
+    # In another process, as the answer brings torch with it.
+    script = "import sys, transformers; sys.exit(3 * (sys.argv[1] not in transformers.CONFIG_MAPPING))"
+    if subprocess.run([sys.executable, "-P", "-c", script, kind], capture_output=True).returncode == 3:
+        raise LoadError(
+            f"{checkpoint.name} has the model_type {kind!r}, which transformers does not know. "
+            "Juece runs no code from a model"
+        )
+
+
+def load_engine(checkpoint: Checkpoint, network: Network, options: EngineOptions) -> Engine:
+    """The engine's module has `load`, and perhaps other loaders. Each gives a warm engine or a LoadError."""
+    functions: dict[type, str] = {Encoder: "load_encoder", Pointer: "load_pointer"}
+    function = functions.get(type(network), "load")
+    engine: Engine = _loader(checkpoint, options, function)(checkpoint, network, options)
+    return engine
+
+
+def _loader(checkpoint: Checkpoint, options: EngineOptions, function: str) -> Any:
+    if not hasattr(module := _module(checkpoint, options), function):
+        what = "an encoder" if function == "load_encoder" else "a kind of model"
+        name = module.__name__.removeprefix("juece_server.engines.")
+        raise LoadError(f"{checkpoint.name} is {what}, which the engine {name!r} does not run")
+    return getattr(module, function)
+
+
+def _module(checkpoint: Checkpoint, options: EngineOptions) -> ModuleType:
+    name = options.engine
+    if name == "auto":
+        name = "gguf" if checkpoint.is_gguf else "torch"
+    if name in ("torch", "gguf") and (name == "gguf") != checkpoint.is_gguf:
+        raise LoadError(f"the {name} engine cannot read {checkpoint.weights[0].name}; leave `engine` out")
+    try:
+        return import_module(name if "." in name else f"juece_server.engines.{name}")
+    except ModuleNotFoundError as error:
+        hint = f"; install Juece with its '{name}' extra" if name in ("torch", "gguf") else ""
+        raise LoadError(f"the engine {name!r} cannot be loaded: {error}{hint}") from error

@@ -9,10 +9,10 @@ import numpy as np
 
 from juece_server.engines import loading
 from juece_server.engines.heap import release_heap
-from juece_server.engines.interface import Engine, Floats, Outputs, Plan
+from juece_server.engines.interface import Engine, Outputs, Plan
 from juece_server.engines.loading import Description, Loaded, Setup
-from juece_server.model import errors
-from juece_server.model.reads import Layout, Marks, Output
+from juece_server.model.errors import LoadError, load_errors
+from juece_server.model.reads import Floats, Layout, Marks, Output
 from juece_server.threads import in_daemon_thread
 
 
@@ -45,14 +45,14 @@ class Runner:
 
     def _load(self, name: str, prepare: Callable[[], Setup]) -> Description | str:
         try:
-            with errors.loading(name):
+            with load_errors(name):
                 setup, others = prepare(), list(self.models.values())
                 model = loading.load(setup, others)
                 if _is_crowded([model, *others]) and not any(
                     other.description.base == model.description.base for other in others
                 ):
                     model.engine.run(Plan((), crowded=True))()
-        except errors.LoadError as error:
+        except LoadError as error:
             return str(error)
         self.models[setup.key] = model
         return model.description

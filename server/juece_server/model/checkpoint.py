@@ -132,7 +132,7 @@ class Checkpoint:
         return digest.hexdigest()
 
 
-def marks(paths: Iterable[Path]) -> tuple[tuple[int, ...], ...]:
+def file_ids(paths: Iterable[Path]) -> tuple[tuple[int, ...], ...]:
     """Equal only for the very same files, untouched since."""
     found = map(Path.stat, filter(Path.exists, paths))
     return tuple((one.st_dev, one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in found)

@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
-from numpy.typing import NDArray
 
 from juece.errors import InvalidArgumentError
 from juece.requests import MAX_OPTIONS
 from juece_server.model.checkpoint import Checkpoint, read_optional
 from juece_server.model.family import Family, Rounds
 from juece_server.model.limits import too_long
-from juece_server.model.reads import Read, Task, Tokens, Whole
+from juece_server.model.reads import Floats, Read, Task, Tokens, Whole
 from juece_server.model.tokenizer import PairTokenizer
-
-Floats = NDArray[np.float32]
 
 VECTOR_BYTES = 64 << 20
 _AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")  # whose first two positions are not used

@@ -7,7 +7,7 @@ class LoadError(Exception):
 
 
 @contextmanager
-def loading(name: object) -> Iterator[None]:
+def load_errors(name: object) -> Iterator[None]:
     """Whatever goes wrong with a model's files becomes a LoadError."""
     try:
         yield

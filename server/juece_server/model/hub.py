@@ -24,7 +24,7 @@ _snapshot = partial(
 )
 
 
-class Source(NamedTuple):
+class Folder(NamedTuple):
     """A model's folder. One from the hub has its small files, and gets others when they are wanted."""
 
     folder: Path
@@ -45,7 +45,7 @@ class Source(NamedTuple):
                 hub.snapshot_download(self.repository, revision=self.folder.name, allow_patterns=patterns)
 
 
-def fetch(name: str, revision: str | None = None) -> Source:
+def fetch(name: str, revision: str | None = None) -> Folder:
     """A model that is already downloaded is used without asking the hub.
 
     So it starts offline, and does not change between restarts. Name a revision to get a newer one.
@@ -54,12 +54,12 @@ def fetch(name: str, revision: str | None = None) -> Source:
         if revision:
             raise LoadError(f"{name} is a folder, so it has no revision {revision!r}")
         folder = Path(name).expanduser().resolve()
-        return Source(folder, frozenset(path.name for path in folder.iterdir()))
+        return Folder(folder, frozenset(path.name for path in folder.iterdir()))
     if not is_hub_id(name):
         raise LoadError(f"{name} is not a folder, a .gguf file, starter or a hub id such as owner/model")
     with _downloading(name, revision):
         folder = _download(name, revision)
-    return Source(folder, _listed(name, revision) or frozenset(path.name for path in folder.iterdir()), name)
+    return Folder(folder, _listed(name, revision) or frozenset(path.name for path in folder.iterdir()), name)
 
 
 def is_hub_id(name: str) -> bool:

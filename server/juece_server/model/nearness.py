@@ -18,9 +18,9 @@ from scipy.sparse import csr_array
 from juece.learning.head import Hashes, matrix, tf_idf, vocabulary
 from juece.requests import Described
 from juece.values import JsonText, quote, show
-from juece_server.model.encoders import VECTOR_BYTES, Floats, Vectors, unit_length
+from juece_server.model.encoders import VECTOR_BYTES, Vectors, unit_length
 from juece_server.model.family import Rounds
-from juece_server.model.reads import Read, Task
+from juece_server.model.reads import Floats, Read, Task
 from juece_server.model.wording import option_line
 
 # Chosen on the train files of MetaTool and HWU64, for four embedding models at once.

@@ -25,7 +25,7 @@ from juece_server.model.checkpoint import (
 from juece_server.model.config import Characters, DecisionConfig
 from juece_server.model.errors import LoadError
 from juece_server.model.families import FAMILIES
-from juece_server.model.hub import Source, fetch, is_hub_id
+from juece_server.model.hub import Folder, fetch, is_hub_id
 
 _DESCRIPTIONS = frozenset([SETTINGS, HEAD_FILE, "tokenizer_config.json"]).union(
     *(one.layout.signs for one in FAMILIES)
@@ -100,7 +100,7 @@ def open_checkpoint(
     return replace(checkpoint, head=head if decision.extraction else None)
 
 
-def _find(model: str, revision: str | None) -> tuple[Source, str | None, str]:
+def _find(model: str, revision: str | None) -> tuple[Folder, str | None, str]:
     """The model's folder, its GGUF file if one is named, and a name for it."""
     path = Path(model).expanduser()
     if path.suffix != ".gguf" or path.is_dir():
@@ -114,11 +114,11 @@ def _find(model: str, revision: str | None) -> tuple[Source, str | None, str]:
     return source, path.name, path.stem
 
 
-def _layout(source: Source) -> FolderLayout | None:
+def _layout(source: Folder) -> FolderLayout | None:
     return next((one.layout for one in FAMILIES if source.names.intersection(one.layout.signs)), None)
 
 
-def _base(lora: Source, layout: FolderLayout) -> Source:
+def _base(lora: Folder, layout: FolderLayout) -> Folder:
     if layout.base:
         name, revision = layout.base(lora.folder)
     else:
@@ -143,7 +143,7 @@ def _check_characters(characters: Characters, config: dict[str, Any], adapter: P
         )
 
 
-def _weights(source: Source, layout: FolderLayout) -> list[str]:
+def _weights(source: Folder, layout: FolderLayout) -> list[str]:
     folder, index = source.folder, "model.safetensors.index.json"
     if "model.safetensors" in source.names:
         return ["model.safetensors"]

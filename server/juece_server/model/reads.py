@@ -4,8 +4,13 @@ from collections.abc import Generator, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 T = TypeVar("T")
 Tokens: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.int64]
 
 
 class Encoder(NamedTuple):

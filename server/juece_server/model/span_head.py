@@ -15,10 +15,7 @@ from scipy.special import ndtr, softmax
 
 from juece_server.model.config import ExtractionConfig, HeadConfig
 from juece_server.model.errors import LoadError
-from juece_server.model.reads import Span, SpanLayout
-
-Floats = NDArray[np.float32]
-Indices = NDArray[np.intp]
+from juece_server.model.reads import Floats, Indices, Span, SpanLayout
 
 
 class Arrays:

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import tokenizers
 
-from juece_server.model.checkpoint import marks, require
+from juece_server.model.checkpoint import file_ids, require
 from juece_server.model.config import Characters
 from juece_server.model.errors import LoadError
 from juece_server.model.reads import Tokens
@@ -33,7 +33,7 @@ class Tokenizer:
     @classmethod
     def shared(cls, folder: Path, *arguments: Any) -> Self:
         """One for all the models on a base, as it may take more memory than ten adapters."""
-        key = cls, marks(sorted([*folder.glob("*.json"), *folder.glob("*.jinja")])), arguments
+        key = cls, file_ids(sorted([*folder.glob("*.json"), *folder.glob("*.jinja")])), arguments
         tokenizer: Self = _in_use.get(key) or _in_use.setdefault(key, cls(folder, *arguments))
         return tokenizer
 

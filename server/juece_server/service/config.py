@@ -15,7 +15,7 @@ from juece_server.model.config import validating
 from juece_server.model.errors import LoadError
 from juece_server.service.drift import Watched
 from juece_server.service.teams import Team, read_keys, scopes_of
-from juece_server.workers.opened import Source
+from juece_server.workers.source import Source
 
 ALIAS = "jev-latest"  # what the System One SDKs ask for by default
 UNNAMED = ""  # stands for the model that goes by its checkpoint's name

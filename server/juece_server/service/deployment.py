@@ -21,13 +21,15 @@ from juece_server.service.opening import Found
 from juece_server.service.teams import Caller
 from juece_server.tasks import TASKS
 from juece_server.tasks.limits import limits
-from juece_server.workers.opened import Opened
 from juece_server.workers.pool import Pool
+from juece_server.workers.worker import Manifest
 
 
 class Deployment:
-    def __init__(self, name: str, found: Found, opened: Opened, pool: Pool, described: Description) -> None:
-        self.opened, setup, digest = opened, opened.setup, opened.digest.result()
+    def __init__(
+        self, name: str, found: Found, manifest: Manifest, pool: Pool, described: Description
+    ) -> None:
+        self.manifest, setup, digest = manifest, manifest.setup, manifest.digest.result()
         self.found, self.family, self.checkpoint, self.key = found, found.family, setup.checkpoint, setup.key
         self.threads, self.capacity, self._pool = setup.options.threads, described.capacity, pool
         self.loaded_at, self._requests = time.time(), 0

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from juece.errors import NotFoundError, PermissionDeniedError
 from juece.values import quote
 from juece_server.engines.loading import Setup, check_unchanged
-from juece_server.model.errors import LoadError, loading
+from juece_server.model.errors import LoadError, load_errors
 from juece_server.service import opening
 from juece_server.service.config import UNNAMED, Config
 from juece_server.service.deployment import Deployment
@@ -16,10 +16,11 @@ from juece_server.service.opening import Found, Sharing
 from juece_server.service.teams import Team
 from juece_server.threads import in_daemon_thread
 from juece_server.workers.memory import check_memory
-from juece_server.workers.opened import Opened, Source
 from juece_server.workers.placement import Placement, Settings
 from juece_server.workers.pool import Pool
+from juece_server.workers.source import Source
 from juece_server.workers.supervisor import LOAD_SECONDS
+from juece_server.workers.worker import Manifest
 
 log = logging.getLogger(__name__)
 
@@ -148,17 +149,17 @@ class Models:
 
     async def _load(self, name: str, model: Found, sharing: Sharing) -> Deployment:
         setup = sharing.placed(model, self._placed.division)
-        opened = Opened(model.source, setup, in_daemon_thread(setup.checkpoint.digest))
-        with loading(model.source.model):
-            described = await self.pool.load(opened)
-            await asyncio.wrap_future(opened.digest)
+        manifest = Manifest(model.source, setup, in_daemon_thread(setup.checkpoint.digest))
+        with load_errors(model.source.model):
+            described = await self.pool.load(manifest)
+            await asyncio.wrap_future(manifest.digest)
             check_unchanged(setup)  # or the digest might not be of what the workers hold
-            return Deployment(name, model, opened, self.pool, described)
+            return Deployment(name, model, manifest, self.pool, described)
 
     async def _retire(self, gone: list[Deployment], wanted: Collection[str] = ()) -> None:
         """Once their calls have ended, unload all that is neither served nor wanted."""
         for one in self._served.values():
-            self.pool.restore_from(one.opened)
+            self.pool.restore_from(one.manifest)
         self._on_change()
         for old in gone:
             await old.idle()

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import xxhash
 
-from juece_server.engines.interface import EngineOptions, check_loadable
-from juece_server.engines.loading import Setup, bare
-from juece_server.model.checkpoint import Checkpoint, marks
-from juece_server.model.errors import loading
+from juece_server.engines.interface import EngineOptions
+from juece_server.engines.loading import Setup, bare, check_loadable
+from juece_server.model.checkpoint import Checkpoint, file_ids
+from juece_server.model.errors import load_errors
 from juece_server.model.families import family_of
 from juece_server.model.family import Family
 from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Encoder, Pointer
-from juece_server.workers.opened import Source
 from juece_server.workers.placement import Division
+from juece_server.workers.source import Source
 
 
 class Found(NamedTuple):
@@ -32,16 +32,18 @@ def find(source: Source, old: Checkpoint | None = None) -> Found:
         family_of(without_weights)
         check_loadable(without_weights, source.engine)
 
-    with loading(source.model):
+    with load_errors(source.model):
         checkpoint = open_checkpoint(source.model, source.adapter, source.revision, check)
         if old:
             checkpoint.check_succeeds(old)
-        stamp, files, family = checkpoint.stamp(), marks(checkpoint.files), family_of(checkpoint)
+        stamp, files, family = checkpoint.stamp(), file_ids(checkpoint.files), family_of(checkpoint)
         options, network = EngineOptions(source.engine, precision=source.precision), family.network
         kind = network if isinstance(network, Encoder | Pointer) else None  # letters may differ
-        base = _hash(marks(checkpoint.weights), checkpoint.config, kind, bare(checkpoint).max_length, options)
+        base = _hash(
+            file_ids(checkpoint.weights), checkpoint.config, kind, bare(checkpoint).max_length, options
+        )
         key = _hash(base, files, network, checkpoint.max_length, checkpoint.decision.extraction)
-        tokenizer = marks([checkpoint.tokenizer_folder / "tokenizer.json"])
+        tokenizer = file_ids([checkpoint.tokenizer_folder / "tokenizer.json"])
         version = _hash(key, source, checkpoint.name, checkpoint.decision, family.identity, tokenizer)
         return Found(source, family, Setup(key, None, checkpoint, stamp, network, options), base, version)
 

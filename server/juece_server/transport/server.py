@@ -18,7 +18,7 @@ from grpc_reflection.v1alpha import reflection
 from juece.requests import MAX_MESSAGE_BYTES
 from juece.wire import SERVICE
 from juece_server import metrics
-from juece_server.model.errors import LoadError, loading
+from juece_server.model.errors import LoadError, load_errors
 from juece_server.service.config import Config
 from juece_server.service.service import Service
 from juece_server.service.teams import Team
@@ -159,7 +159,7 @@ async def _reload_on(
         asked.clear()
         security.reload()
         try:
-            with loading("the config file"):
+            with load_errors("the config file"):
                 config = read_config()
         except LoadError as error:
             metrics.RELOADS.labels("failed").inc()

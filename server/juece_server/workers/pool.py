@@ -7,9 +7,8 @@ from juece.errors import UnavailableError
 from juece_server import metrics
 from juece_server.engines.loading import Description
 from juece_server.scheduling.job import Job, Lane
-from juece_server.workers.opened import Opened
 from juece_server.workers.supervisor import Supervisor, check_alike
-from juece_server.workers.worker import Worker
+from juece_server.workers.worker import Manifest, Worker
 
 LOYALTY = 4  # a worker that holds N tokens of a job gets it, until it is this many times N tokens busier
 
@@ -26,7 +25,7 @@ class Pool:
         self._on_change = on_change
         self.descriptions: dict[str, Description] = {}  # of the loaded models, by key
 
-    async def load(self, model: Opened) -> Description:
+    async def load(self, model: Manifest) -> Description:
         """Into every worker, or else into none. The first load starts them."""
         key = model.setup.key
         if key not in self.descriptions:
@@ -42,7 +41,7 @@ class Pool:
                 raise
         return self.descriptions[key]
 
-    def restore_from(self, model: Opened) -> None:
+    def restore_from(self, model: Manifest) -> None:
         """New workers get this model from here. The path that it first came by may lead elsewhere by then."""
         for supervisor in self._supervisors:
             supervisor.restore_from(model)

@@ -13,9 +13,8 @@ from typing import Any
 
 from juece_server.engines.loading import Description
 from juece_server.engines.runner import Order, Reply
-from juece_server.workers.opened import Opened
 from juece_server.workers.resources import WORKER_ENVIRONMENT, Place
-from juece_server.workers.worker import WorkerLostError
+from juece_server.workers.worker import Manifest, WorkerLostError
 
 # Messages are pickles, on socket pairs that only the two processes hold. Replies have a length in front.
 # Those to loads come on a pair of their own, as they come in no order with those to steps.
@@ -58,7 +57,7 @@ class ProcessWorker:
                 env=environment,
             )
 
-    async def load(self, model: Opened) -> Description | str:
+    async def load(self, model: Manifest) -> Description | str:
         self._write(model.setup)
         outcome: Description | str = await self._read(LOADS)
         return outcome

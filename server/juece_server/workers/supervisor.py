@@ -14,8 +14,7 @@ from juece_server.model.errors import LoadError
 from juece_server.scheduling.job import Job
 from juece_server.scheduling.scheduler import Scheduler
 from juece_server.workers.feeder import Feeder
-from juece_server.workers.opened import Opened
-from juece_server.workers.worker import Worker, WorkerLostError
+from juece_server.workers.worker import Manifest, Worker, WorkerLostError
 
 LOAD_SECONDS = 1800  # a load that hangs would block every later one
 
@@ -29,7 +28,7 @@ class _LostWhileLoading(LoadError):
 
 
 class _Held(NamedTuple):
-    model: Opened
+    model: Manifest
     description: Description
     seconds: float  # for a replacement to load it in
 
@@ -54,7 +53,7 @@ class Supervisor:
         self._loading = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
-    async def load(self, model: Opened) -> Description:
+    async def load(self, model: Manifest) -> Description:
         """If no worker is up, this starts one. If one dies meanwhile, its successor has a try."""
         try:
             return await self._add(model)
@@ -65,7 +64,7 @@ class Supervisor:
                 await asyncio.sleep(0.05)
         return await self._add(model)
 
-    async def _add(self, model: Opened) -> Description:
+    async def _add(self, model: Manifest) -> Description:
         async with self._loading:
             if starting := not self.ready:
                 await self._restart()
@@ -79,7 +78,7 @@ class Supervisor:
                 self.ready, self._task = True, asyncio.create_task(self._supervise())
             return description
 
-    def restore_from(self, model: Opened) -> None:
+    def restore_from(self, model: Manifest) -> None:
         self._held[model.setup.key] = self._held[model.setup.key]._replace(model=model)
 
     async def unload(self, key: str) -> None:
@@ -175,7 +174,7 @@ class Supervisor:
         self.scheduler.host(key, description)
         return None
 
-    async def _load(self, model: Opened, seconds: float) -> Description:
+    async def _load(self, model: Manifest, seconds: float) -> Description:
         name = model.setup.checkpoint.name
         try:
             outcome = await asyncio.wait_for(self._worker.load(model), seconds)

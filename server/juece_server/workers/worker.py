@@ -1,12 +1,20 @@
 """The interface of a worker, and one that runs on a thread of this process."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, Protocol
 
-from juece_server.engines.loading import Description
+from juece_server.engines.loading import Description, Setup
 from juece_server.engines.runner import Order, Reply, Runner
-from juece_server.workers.opened import Opened
+from juece_server.workers.source import Source
+
+
+class Manifest(NamedTuple):
+    """A model for a worker to load. One on another machine finds it by its source, and checks the digest."""
+
+    source: Source
+    setup: Setup
+    digest: Future[str]  # taken while local workers load
 
 
 class WorkerLostError(Exception):
@@ -18,7 +26,7 @@ class Worker(Protocol):
 
     async def start(self) -> None: ...
 
-    async def load(self, model: Opened) -> Description | str:
+    async def load(self, model: Manifest) -> Description | str:
         """One at a time, while orders go on. A string says why it failed. Raises WorkerLostError."""
 
     def unload(self, key: str) -> None:
@@ -41,7 +49,7 @@ class ThreadWorker:
     async def start(self) -> None:
         pass
 
-    async def load(self, model: Opened) -> Description | str:
+    async def load(self, model: Manifest) -> Description | str:
         beginning = self._thread.submit(self._runner.load, model.setup.checkpoint.name, lambda: model.setup)
         return await asyncio.wrap_future(await asyncio.wrap_future(beginning))
 

@@ -11,8 +11,9 @@ from unittest.mock import patch
 import numpy as np
 
 from juece_server.engines.gguf.pages import NewBuffers
-from juece_server.engines.interface import Floats, Outputs, Segment
+from juece_server.engines.interface import Outputs, Segment
 from juece_server.model.errors import LoadError
+from juece_server.model.reads import Floats
 
 # Its threads meet after every operation. By default they would spin for milliseconds, on a core that the one
 # they wait for could use. OpenMP reads this as it loads.

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from juece_server.engines.torch.memory import memory_errors
-from juece_server.model.span_head import Arrays, Floats, Indices
+from juece_server.model.reads import Floats, Indices
+from juece_server.model.span_head import Arrays
 
 
 class TorchArrays(Arrays):

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from juece_server.engines.interface import Floats, Plan, Segment
+from juece_server.engines.interface import Plan, Segment
 from juece_server.engines.torch.adapter import Factors
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.engines.torch.weights import RandomWeights
 from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.reads import Floats
 
 # Relative to the norm of a segment's hidden states. Over 24 layers, bfloat16's rounding alone gives 0.04.
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1, torch.int8: 0.25}

@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from juece_server.engines.interface import Floats
 from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.shape import Shape
 from juece_server.engines.torch.sites import Source, adaptable
+from juece_server.model.reads import Floats
 
 Projection = Callable[[Tensor], Tensor]
 Forward = Callable[[Batch], tuple[Tensor, Tensor]]

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-Indices = NDArray[np.int64]
+from juece_server.model.reads import Indices
 
 _SPARE_BYTES = 64 << 20  # of free slots that a pool keeps resident, since page faults are dear
 

@@ -5,12 +5,11 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor, nn
 
-from juece_server.engines.interface import Floats
 from juece_server.engines.torch.weights import Weights
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
 from juece_server.model.head_file import NOT_PLAIN
-from juece_server.model.reads import Marks
+from juece_server.model.reads import Floats, Marks
 
 
 class PointerHead(nn.Module):

@@ -9,7 +9,7 @@ from juece_server.engines.interface import Engine, Outputs, Plan
 from juece_server.engines.torch.adapter import Adapter
 from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.errors import LoadError, loading
+from juece_server.model.errors import LoadError, load_errors
 from juece_server.model.reads import Network, Pointer
 
 POINTER_LETTERS = (0,)  # only hidden states are read, so any will do
@@ -29,7 +29,7 @@ class Base:
         if checkpoint.config != self._config:
             raise LoadError(f"{checkpoint.name} has another config than the base that it would share")
         try:
-            with loading(checkpoint.name):
+            with load_errors(checkpoint.name):
                 return self._adapt(checkpoint, network)
         finally:
             release_heap()

@@ -10,8 +10,9 @@ import torch
 from juece_server.engines.interface import Capacity, Segment
 from juece_server.engines.torch.batch import Batch, Span
 from juece_server.engines.torch.kernels import Kernels
-from juece_server.engines.torch.memory import Indices, Pool
+from juece_server.engines.torch.memory import Pool
 from juece_server.engines.torch.shape import Shape
+from juece_server.model.reads import Indices
 
 _MOST_STATES = 1024
 _WARM_STATES, _WARM_TOKENS, _WARM_BYTES = 64, 8192, 64 << 20

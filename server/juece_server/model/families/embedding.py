@@ -13,12 +13,12 @@ from safetensors.numpy import load_file
 from juece.questions import QuestionType
 from juece.requests import Ask, Described
 from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_json, read_optional, require
-from juece_server.model.encoders import EncoderFamily, Floats, Vectors, unit_length, windows
+from juece_server.model.encoders import EncoderFamily, Vectors, unit_length, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, place
 from juece_server.model.limits import too_long
 from juece_server.model.nearness import Nearness
-from juece_server.model.reads import Encoder, Read, Task, Tokens, Whole
+from juece_server.model.reads import Encoder, Floats, Read, Task, Tokens, Whole
 from juece_server.model.wording import option_text
 
 SCALE = 20.0  # of the cosines; most of these models were trained with it

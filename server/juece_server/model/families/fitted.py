@@ -21,11 +21,11 @@ from juece.requests import Ask, Described, as_ask
 from juece.values import quote
 from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_settings, require
 from juece_server.model.config import DecisionConfig
-from juece_server.model.encoders import Floats, unit_length
+from juece_server.model.encoders import unit_length
 from juece_server.model.errors import LoadError
 from juece_server.model.families.embedding import Embedding
 from juece_server.model.family import Decision, place
-from juece_server.model.reads import Read, Task
+from juece_server.model.reads import Floats, Read, Task
 from juece_server.model.wording import is_absent, numbered
 
 ABOUT, HEADS = "fitted.json", "fitted.safetensors"

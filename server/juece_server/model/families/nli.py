@@ -8,11 +8,11 @@ import numpy as np
 
 from juece.requests import Ask, Described
 from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.encoders import EncoderFamily, Floats, windows
+from juece_server.model.encoders import EncoderFamily, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, place
 from juece_server.model.limits import too_long
-from juece_server.model.reads import Encoder, Task, Tokens
+from juece_server.model.reads import Encoder, Floats, Task, Tokens
 from juece_server.model.wording import is_chinese, noul_criteria, option_text
 
 WINDOW = 256  # tokens of a long state in one premise

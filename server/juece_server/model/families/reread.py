@@ -14,12 +14,12 @@ import numpy as np
 
 from juece.requests import Ask, Described
 from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.encoders import Floats, Vectors, unit_length, windows
+from juece_server.model.encoders import Vectors, unit_length, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.families.nli import CHINESE, ENGLISH, WINDOW, Nli, NliDecision
 from juece_server.model.family import Decision, Extraction, Family, Rounds, place
 from juece_server.model.limits import too_long
-from juece_server.model.reads import Read, SpanLayout, Task, Tokens, Whole
+from juece_server.model.reads import Floats, Read, SpanLayout, Task, Tokens, Whole
 from juece_server.model.wording import is_chinese, noul_criteria, option_line, option_text
 
 SHARPNESS = 25.0  # turns a cosine into a logit

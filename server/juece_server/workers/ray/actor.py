@@ -20,8 +20,7 @@ from juece_server.engines.runner import Order, Reply, Runner
 from juece_server.model.errors import LoadError
 from juece_server.model.opening import open_checkpoint
 from juece_server.workers import memory, resources
-from juece_server.workers.opened import Opened
-from juece_server.workers.worker import WorkerLostError
+from juece_server.workers.worker import Manifest, WorkerLostError
 
 ROOM_SECONDS = 5  # to wait for a node with room; meanwhile a lost worker's last inputs wait too
 PING_SECONDS = 1.0  # between looks at an idle actor
@@ -126,7 +125,7 @@ class ActorWorker:
         finally:
             starting.cancel()
 
-    async def load(self, model: Opened) -> Description | str:
+    async def load(self, model: Manifest) -> Description | str:
         given, digest = model.source, await asyncio.wrap_future(model.digest)
         source = _anywhere(given.model), _anywhere(given.adapter) if given.adapter else None, given.revision
         try:

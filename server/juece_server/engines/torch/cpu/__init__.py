@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from juece_server.engines.interface import Floats
 from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.cpu import attention, delta, norm
 from juece_server.engines.torch.cpu.linear import Int8Linear, Linear
@@ -16,6 +15,7 @@ from juece_server.engines.torch.cpu.workspace import Workspace, address
 from juece_server.engines.torch.kernels import AttentionLayer, DeltaLayer, Dense, Forward, Kernels, Projection
 from juece_server.engines.torch.shape import Shape
 from juece_server.engines.torch.sites import adaptable
+from juece_server.model.reads import Floats
 
 HAS_INT8 = "+avx2" in FEATURES
 # Only oneDNN uses AMX and Arm's BF16. LLVM leaves the latter out of the features that it detects.

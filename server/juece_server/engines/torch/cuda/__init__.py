@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import torch
 
-from juece_server.engines.interface import Floats
 from juece_server.engines.torch.check import compare, describe, probe
 from juece_server.engines.torch.kernels import Kernels
 from juece_server.engines.torch.memory import memory_errors
@@ -14,6 +13,7 @@ from juece_server.engines.torch.packed import PackedEngine
 from juece_server.engines.torch.sites import Sites
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
+from juece_server.model.reads import Floats
 
 SWITCH = "JUECE_CUDA_PORTABLE"
 WORKING_BYTES = 1536 << 20  # for the graphs and activations; reckoned for the 4B, not measured

@@ -6,10 +6,10 @@ from weakref import WeakMethod
 import torch
 from torch import Tensor
 
-from juece_server.engines.interface import Floats
 from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.cuda.layout import Layout, padded
 from juece_server.engines.torch.kernels import Forward
+from juece_server.model.reads import Floats
 
 
 class Graphs:

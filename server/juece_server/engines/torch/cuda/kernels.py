@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from juece_server.engines.interface import Floats
 from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.cuda import attention, delta, rows
 from juece_server.engines.torch.cuda.graphs import Graphs
@@ -18,6 +17,7 @@ from juece_server.engines.torch.kernels import (
     Projection,
     stack,
 )
+from juece_server.model.reads import Floats
 
 
 class CudaKernels(Kernels):

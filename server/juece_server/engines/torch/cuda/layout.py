@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from juece_server.engines.torch.batch import Batch, Span
-from juece_server.engines.torch.memory import Indices
+from juece_server.model.reads import Indices
 
 CHUNK = 32  # rows of one span that a kernel takes together; every bucket is a multiple
 LANES = 8  # trees whose delta rule runs side by side

@@ -12,7 +12,7 @@ import transformers
 from torch import Tensor
 
 from juece_server.engines.heap import release_heap
-from juece_server.engines.interface import Capacity, Floats, Outputs, Plan, Segment
+from juece_server.engines.interface import Capacity, Outputs, Plan, Segment
 from juece_server.engines.torch.encoder.architectures import PACKED, ByLength
 from juece_server.engines.torch.encoder.packing import Pack
 from juece_server.engines.torch.encoder.scorer import Scorer
@@ -23,7 +23,7 @@ from juece_server.engines.torch.pretrained import adapt, load_pretrained, stored
 from juece_server.engines.torch.sites import Sites, Taken
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
-from juece_server.model.reads import Encoder, Whole
+from juece_server.model.reads import Encoder, Floats, Whole
 
 # How far a sample's hidden states may be from stock transformers', as a share of their length.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.2, "int8": 0.5}

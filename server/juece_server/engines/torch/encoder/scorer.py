@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from juece_server.engines.interface import Floats
 from juece_server.engines.torch.encoder.packing import Pack, Reach
 from juece_server.engines.torch.weights import Weights
 from juece_server.model.checkpoint import Checkpoint
+from juece_server.model.reads import Floats
 
 if TYPE_CHECKING:
     from juece_server.engines.torch.encoder.tuned import Tuned

@@ -74,7 +74,7 @@ class Rig:
                     self.scheduler.remove(job)
             for model, engine in self.engines.items():
                 tally = self.scheduler.models[model].engine
-                assert (tally.states, tally.tokens) == (len(engine.kept), engine.tokens())
+                assert (tally.snapshots, tally.tokens) == (len(engine.kept), engine.tokens())
         return step
 
     def run(self):
@@ -155,7 +155,7 @@ def test_any_history_gives_each_prompt_its_own_answer(capacity, other, budget, e
     assert all(job.done.cancelled() or is_right(job) for job in added)
     assert rig.scheduler.cache.bytes <= budget
     assert not rig.scheduler.jobs and not any(rig.scheduler.backlog.values())
-    assert all((node.state or node.children) and not node.waiting for node in rig.nodes())
+    assert all((node.snapshot or node.children) and not node.waiting for node in rig.nodes())
     assert all(root.children for root in rig.scheduler.tree.roots.values())
 
 
@@ -416,6 +416,6 @@ def test_models_share_one_budget_and_a_removed_one_gives_its_part_back():
     for model in ("", "other", "adapter"):
         rig.add([*range(100), 1], mark=100, model=model)
         rig.run()
-    assert [node.state.model.key for node in rig.scheduler.cache.kept] == ["other", "adapter"]
+    assert [node.snapshot.model.key for node in rig.scheduler.cache.kept] == ["other", "adapter"]
     rig.scheduler.forget("other")
     assert rig.scheduler.cache.bytes == 110 and len(rig.scheduler.tree.roots) == 1

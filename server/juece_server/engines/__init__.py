@@ -1,1 +1,1 @@
-"""Engines map handles to model state and run plans. `interface` says how."""
+"""Engines keep snapshots under handles, and run plans. `interface` says how."""

@@ -1,6 +1,7 @@
 """The contract between the scheduler and an engine.
 
-An engine knows nothing of requests, sharing or eviction. It maps handles to model state and runs plans.
+An engine knows nothing of requests, sharing or eviction. It keeps snapshots and runs plans.
+A snapshot is what the model remembers after some tokens, and is known by a handle.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,8 +17,8 @@ Pointing = Callable[[Floats, Marks], Floats]  # from a prompt's hidden states to
 class Segment(NamedTuple):
     """A run of tokens that continues from its parent's last token."""
 
-    handle: int  # names the state after these tokens; never used twice
-    parent: int | None  # a kept state or an earlier segment of the same plan; None at position 0
+    handle: int  # names the snapshot after these tokens; never used twice
+    parent: int | None  # a kept snapshot or an earlier segment of the same plan; None at position 0
     start: int  # the position of the first token
     tokens: tuple[int, ...]
     keep: bool = False  # later plans may continue from here, until one frees the handle
@@ -29,7 +30,7 @@ class Segment(NamedTuple):
 class Plan(NamedTuple):
     """One forward pass over a forest of segments, parents first.
 
-    The states in `free` are gone once the plan has run, and may be parents in it. Freeing a state does no
+    The snapshots in `free` are gone once the plan has run, and may be parents in it. Freeing one does no
     harm to those that continue from it. Unknown handles are ignored, and `segments` may be empty.
     """
 
@@ -49,13 +50,13 @@ class Outputs(NamedTuple):
 class Capacity:
     """What an engine can take. The scheduler plans within it.
 
-    Between plans the kept states fit the cache budget, `max_states` and `max_tokens`. The budget alone may
-    be passed, by up to four prompts in progress, so that a prompt larger than the cache is still answered.
+    Between plans the snapshots fit the cache budget, `max_states` and `max_tokens`. The budget alone may be
+    passed, by up to four prompts in progress, so that a prompt larger than the cache is still answered.
     """
 
-    token_bytes: int  # for each token that leads to a kept state, counted once however many share it
-    state_bytes: int  # for each kept state, on top of its tokens
-    max_states: int = 1024  # at least 3
+    token_bytes: int  # for each token that leads to a snapshot, counted once however many share it
+    state_bytes: int  # for each kept snapshot, on top of its tokens
+    max_states: int = 1024  # kept snapshots; at least 3
     max_tokens: int = 1 << 30  # at least one prompt of the greatest length
     step_tokens: int = 512  # in one plan
     step_segments: int = 128  # in one plan
@@ -86,5 +87,5 @@ class Engine(Protocol):
         """
 
 
-# Gives a model's engine on a shared base, while the others serve. They have one store, and one capacity.
+# Gives a model's engine on a shared base, while the others serve. They have one store and one capacity.
 Adapting = Callable[[Checkpoint, Network], Engine]

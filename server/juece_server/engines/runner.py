@@ -18,9 +18,9 @@ from juece_server.threads import in_daemon_thread
 
 class Order(NamedTuple):
     model: str  # its key
-    plan: Plan  # which may also free the states of other models
+    plan: Plan  # which may also free the snapshots of other models
     readouts: Sequence[tuple[int, Layout | None]]  # the handle where a read ends, and any spans
-    fresh: bool = False  # first forget every state
+    fresh: bool = False  # first forget every snapshot
 
 
 Reply: TypeAlias = list[Output]  # one for each readout
@@ -128,7 +128,7 @@ class Runner:
 
 
 def _is_crowded(models: Iterable[Loaded]) -> bool:
-    """Whether more than one engine keeps states."""
+    """Whether more than one engine keeps snapshots."""
     return len({one.description.base for one in models if one.description.capacity.token_bytes}) > 1
 
 

@@ -79,7 +79,7 @@ class Span(NamedTuple):
 
 
 class Read(NamedTuple):
-    # Joined, they are the prompt. If there are several, other prompts may begin with the first, so the state
+    # Joined, they are the prompt. If there are several, other prompts may begin with the first, so a snapshot
     # after it is worth keeping.
     pieces: tuple[Tokens, ...]
     spans: Layout | None = None  # None: take the letters' logits at the last position

@@ -1,4 +1,4 @@
-"""Which states a worker keeps, and what they cost."""
+"""Which snapshots a worker keeps, and what they cost."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from juece_server.scheduling.hosted import Tally
 from juece_server.scheduling.job import Job
-from juece_server.scheduling.tree import Node, State
+from juece_server.scheduling.tree import Node, Snapshot
 
 OWN_VISITS = 3  # the rounds of one large tournament
 
@@ -25,7 +25,7 @@ class Cache:
         self.kept[node] = None
         if not lasting:
             self._scaffolding[node] = None
-        self._use(node.state, 1)
+        self._use(node.snapshot, 1)
 
     def touch(self, node: Node, job: Job) -> None:
         """The job resumes from this node."""
@@ -34,7 +34,7 @@ class Cache:
             self._on_trial.pop(node, None)
 
     def admit(self, node: Node, job: Job) -> None:
-        """A state made for this job has survived its own step."""
+        """A snapshot made for this job has survived its own step."""
         if not _is_proven(node, job):
             self._on_trial[node] = None
 
@@ -43,20 +43,20 @@ class Cache:
         return [node for node in self._scaffolding if not node.is_needed()]
 
     def drop(self, node: Node) -> int:
-        """Forget a node's state, and return its handle."""
-        assert node.state
+        """Forget a node's snapshot, and return its handle."""
+        assert node.snapshot
         del self.kept[node]
         self._scaffolding.pop(node, None)
         self._on_trial.pop(node, None)
-        self._use(node.state, -1)
-        handle, node.state = node.state.handle, None
+        self._use(node.snapshot, -1)
+        handle, node.snapshot = node.snapshot.handle, None
         return handle
 
     def victims(self, engine: Tally, heads: Iterable[Node]) -> Iterator[Node]:
         """Yield nodes, which the caller drops, until the rest fits after a step of this engine.
 
-        `heads` are the reads that run next, oldest first. Their states outrank the byte budget, or a prompt
-        larger than it would never end. They yield only to the engine's own limits.
+        `heads` are the reads that run next, oldest first. Their snapshots outrank the byte budget, or a
+        prompt larger than it would never end. They yield only to the engine's own limits.
         """
         if self._fits(engine):
             return
@@ -66,30 +66,30 @@ class Cache:
         for node in chain((node for node in loose if not node.is_needed()), reversed(loose)):
             if self._fits(engine):
                 return
-            if node.state and (self.bytes > self._budget or node.state.model.engine is engine):
+            if node.snapshot and (self.bytes > self._budget or node.snapshot.model.engine is engine):
                 yield node
         for node in reversed(pinned):
-            if node.state and node.state.model.engine is engine and engine.is_overfull:
+            if node.snapshot and node.snapshot.model.engine is engine and engine.is_overfull:
                 yield node
 
     def _fits(self, engine: Tally) -> bool:
         return self.bytes <= self._budget and not engine.is_overfull
 
-    def _use(self, state: State | None, change: int) -> None:
-        """Add or remove a user. A state's first user holds its ancestors, and its last lets them go."""
-        assert state
-        engine = state.model.engine
-        engine.states += change
+    def _use(self, snapshot: Snapshot | None, change: int) -> None:
+        """Add or remove a user. A snapshot's first user holds its ancestors, and its last lets them go."""
+        assert snapshot
+        engine = snapshot.model.engine
+        engine.snapshots += change
         self.bytes += change * engine.capacity.state_bytes
-        while state:
-            state.users += change
-            if state.users != (change > 0):
+        while snapshot:
+            snapshot.users += change
+            if snapshot.users != (change > 0):
                 return
-            engine.tokens += change * state.tokens
-            self.bytes += change * state.bytes
-            state = state.parent
+            engine.tokens += change * snapshot.tokens
+            self.bytes += change * snapshot.bytes
+            snapshot = snapshot.parent
 
 
 def _is_proven(node: Node, job: Job) -> bool:
-    """Whether a state is likely to be asked for again. Those of a stream's items seldom are."""
+    """Whether a snapshot is likely to be asked for again. Those of a stream's items seldom are."""
     return not job.streamed or node.visits > OWN_VISITS

@@ -3,19 +3,28 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from juece_server.engines.interface import Segment
 from juece_server.model.reads import Layout
 from juece_server.scheduling.hosted import Hosted
 from juece_server.scheduling.job import Job
-from juece_server.scheduling.tree import Node, Reader, State
+from juece_server.scheduling.tree import Node, Reader, Snapshot
 
 
 class Part(NamedTuple):
     """A node that the step computes."""
 
     node: Node
-    state: State
+    snapshot: Snapshot
     job: Job  # the first that needed it
     readouts: dict[Layout | None, list[Reader]]  # equal reads share one
+
+    def segment(self) -> Segment:
+        """Once the cache has decided whether the node keeps its snapshot."""
+        node, snapshot = self.node, self.snapshot
+        parent = snapshot.parent.handle if snapshot.parent else None
+        keep, logits = node.snapshot is snapshot, bool(self.readouts) and not node.hidden
+        start = node.end - snapshot.tokens
+        return Segment(snapshot.handle, parent, start, node.tokens, keep, logits, node.hidden, node.whole)
 
 
 class Draft:
@@ -26,11 +35,11 @@ class Draft:
         self.model, self._handles, self._capacity = model, handles, model.engine.capacity
 
     def reach(self, end: Node, job: Job) -> None:
-        """Add the path from the nearest state down to `end`, or as much as there is room for."""
+        """Add the path from the nearest snapshot down to `end`, or as much as there is room for."""
         path = []
         for node in end.upward():
-            # A state gives no logits, so the last node is computed even if it has one.
-            if node.state and node is not end:
+            # A snapshot gives no logits, so the last node is computed even if it has one.
+            if node.snapshot and node is not end:
                 self.sources[node] = job
                 break
             path.append(node)
@@ -46,8 +55,8 @@ class Draft:
         assert node.parent
         length = len(node.tokens)
         size = length * (self._capacity.token_bytes + node.hidden * self.model.hidden_bytes)
-        state = State(next(self._handles), node.parent.state, length, size, self.model)
-        node.state = node.state or state  # for the rest of this step at least
+        snapshot = Snapshot(next(self._handles), node.parent.snapshot, length, size, self.model)
+        node.snapshot = node.snapshot or snapshot  # for the rest of this step at least
         job.computed += length
         self._charge(length)
         readouts: dict[Layout | None, list[Reader]] = {}
@@ -59,7 +68,7 @@ class Draft:
                 self._charge(spans.work if spans else 0)
         for readers in readouts.values():
             node.release(readers)
-        self.parts.append(Part(node, state, job, readouts))
+        self.parts.append(Part(node, snapshot, job, readouts))
 
     def _charge(self, work: int) -> None:
         self.room -= work

@@ -11,11 +11,11 @@ class Tally:
 
     def __init__(self, capacity: Capacity) -> None:
         self.capacity, self.pace = capacity, Pace(capacity.step_tokens)
-        self.states = self.tokens = 0
+        self.snapshots = self.tokens = 0
 
     @property
     def is_overfull(self) -> bool:
-        return self.states > self.capacity.max_states or self.tokens > self.capacity.max_tokens
+        return self.snapshots > self.capacity.max_states or self.tokens > self.capacity.max_tokens
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ class Party(NamedTuple):
     """Whose work it is, and for which model."""
 
     model: str = ""  # its key in the workers
-    scope: str = ""  # only jobs of the same scope share state
+    scope: str = ""  # only jobs of the same scope share snapshots
     team: str = ""  # a worker's time is divided between these
     share: float = 1  # in this proportion
 

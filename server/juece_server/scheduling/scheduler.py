@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from juece_server import metrics
-from juece_server.engines.interface import Plan, Segment
+from juece_server.engines.interface import Plan
 from juece_server.engines.loading import Description
 from juece_server.engines.runner import Order, Reply
 from juece_server.model.reads import Output
@@ -19,7 +19,7 @@ from juece_server.scheduling.hosted import Hosted, Tally
 from juece_server.scheduling.job import Job, Lane, Party, Turn
 from juece_server.scheduling.tree import Node, PrefixTree, Reader
 
-WORTH_KEEPING = 4  # a branch point gets a lasting state if that saves this many tokens
+WORTH_KEEPING = 4  # a branch point gets a lasting snapshot if that saves this many tokens
 DELIVERED_AT_ONCE = 16
 
 Lines: TypeAlias = dict[Lane, list[Job]]  # of one team; no lane in it is empty
@@ -51,10 +51,10 @@ class Scheduler:
         self._queues: dict[Lane, dict[Job, deque[tuple[Node, Reader]]]] = {lane: {} for lane in Lane}
         self._fresh = True
         for engine in self._engines.values():
-            engine.states = engine.tokens = 0
+            engine.snapshots = engine.tokens = 0
 
     def reset(self) -> list[Job]:
-        """Forget every state, as the worker will at the next step. Returns the unfinished jobs."""
+        """Forget every snapshot, as the worker will at the next step. Returns the unfinished jobs."""
         jobs = list(self.jobs)
         self._start_over()
         return jobs
@@ -67,9 +67,9 @@ class Scheduler:
         self.models[key] = Hosted(key, engine, described.hidden_bytes)
 
     def forget(self, key: str) -> None:
-        """The model has no more jobs, and the worker will free its states with it."""
+        """The model has no more jobs, and the worker will free its snapshots with it."""
         model = self.models.pop(key)
-        for node in [node for node in self.cache.kept if node.state and node.state.model is model]:
+        for node in [node for node in self.cache.kept if node.snapshot and node.snapshot.model is model]:
             self.cache.drop(node)
             node.tidy()
         used = {one.engine for one in self.models.values()}
@@ -199,21 +199,15 @@ class Scheduler:
             turn.go_last()
         free = self._update_cache(draft)
         segments, readouts, readers, tokens = [], [], list[list[Reader]](), Counter[Party]()
-        for node, state, job, ending in draft.parts:
-            tokens[job.party] += state.tokens
-            parent = state.parent.handle if state.parent else None
-            keep, logits = node.state is state, bool(ending) and not node.hidden
-            start = node.end - state.tokens
-            segments.append(
-                Segment(state.handle, parent, start, node.tokens, keep, logits, node.hidden, node.whole)
-            )
-            readouts += [(state.handle, spans) for spans in ending]
-            readers += ending.values()
+        for part in draft.parts:
+            tokens[part.job.party] += part.snapshot.tokens
+            segments.append(part.segment())
+            readouts += [(part.snapshot.handle, layout) for layout in part.readouts]
+            readers += part.readouts.values()
         for node in [*(part.node for part in reversed(draft.parts)), *free]:
             node.tidy()
-        jobs = list(
-            dict.fromkeys([part.job for part in draft.parts] + [job for own in readers for job, _ in own])
-        )
+        served = [part.job for part in draft.parts] + [job for equal in readers for job, _ in equal]
+        jobs = list(dict.fromkeys(served))
         for job in jobs:
             if not job.started:
                 job.started = time.monotonic()
@@ -223,31 +217,33 @@ class Scheduler:
         return Step(order, draft.model.engine, readers, jobs, tokens, draft.work, turn)
 
     def _update_cache(self, draft: Draft) -> dict[Node, int]:
-        """Decide which states outlive the step. Returns the older ones that do not, with their handles."""
+        """Decide which snapshots outlive the step. Returns the older ones that do not, with their handles."""
         cache = self.cache
         for node, job in draft.sources.items():
             cache.touch(node, job)
-        # Ask first: the answers depend on the states that the step's own nodes still have.
+        # Ask first: the answers depend on the snapshots that the step's own nodes still have.
         spent = cache.spent()
         new = {
-            part.node: (part, part.node.is_needed()) for part in draft.parts if part.node.state is part.state
+            part.node: (part, part.node.is_needed())
+            for part in draft.parts
+            if part.node.snapshot is part.snapshot
         }
-        saved: dict[Node | None, int] = {}  # tokens since the last lasting state
+        saved: dict[Node | None, int] = {}  # tokens since the last lasting snapshot
         for node, (part, needed) in new.items():
-            since = saved.get(node.parent, 0) + part.state.tokens
+            since = saved.get(node.parent, 0) + part.snapshot.tokens
             lasting = node.marked or (len(node.children) > 1 and since >= WORTH_KEEPING)
             saved[node] = 0 if lasting else since
             if lasting or needed:
                 cache.keep(node, lasting)
             else:
-                node.state = None
+                node.snapshot = None
         victims = cache.victims(draft.model.engine, self._heads())
         dropped = {node: cache.drop(node) for node in itertools.chain(spent, victims)}
         for job, end in self._begun() if dropped else ():
-            nearest = next((node for node in end.upward() if node.state or node in dropped), None)
+            nearest = next((node for node in end.upward() if node.snapshot or node in dropped), None)
             job.turn.crowded_out |= nearest in dropped  # more turns would only lose more
         for node, (part, _) in new.items():
-            if node.state:
+            if node.snapshot:
                 cache.admit(node, part.job)
         return {node: handle for node, handle in dropped.items() if node not in new}
 

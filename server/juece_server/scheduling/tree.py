@@ -1,4 +1,4 @@
-"""The prefix tree of one worker: the reads that wait, and the paths to the states that the worker keeps."""
+"""The prefix tree of one worker: the reads that wait, and the paths to the snapshots that it keeps."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -8,16 +8,16 @@ from juece_server.model.reads import Layout, Read, Tokens, Whole, common_length
 from juece_server.scheduling.hosted import Hosted
 from juece_server.scheduling.job import Job
 
-# A model, a scope, and whether it is for span reads, whose states all keep their hidden states too.
+# A model, a scope, and whether it is for span reads, whose snapshots all keep their hidden states too.
 RootKey: TypeAlias = tuple[str, str, bool]
 
 
-class State:
-    """The engine's state after a segment. Its tokens stay in memory while it or a descendant is kept."""
+class Snapshot:
+    """Of the engine, after a segment. Its tokens stay in memory while it or a descendant is kept."""
 
     __slots__ = ("bytes", "handle", "model", "parent", "tokens", "users")
 
-    def __init__(self, handle: int, parent: "State | None", tokens: int, size: int, model: Hosted) -> None:
+    def __init__(self, handle: int, parent: "Snapshot | None", tokens: int, size: int, model: Hosted) -> None:
         self.handle, self.parent, self.tokens, self.bytes = handle, parent, tokens, size
         self.model, self.users = model, 0
 
@@ -40,7 +40,7 @@ class Node:
         self.waiting = 0  # how many such reads there are here and below
         self.marked = False  # the head of a read ends here
         self.visits, self.visitor = 0, -1  # how many jobs have come this way, and the last one's number
-        self.state: State | None = None
+        self.snapshot: Snapshot | None = None
         if parent:
             parent.children[self.branch] = self
 
@@ -57,13 +57,13 @@ class Node:
             node = node.parent
 
     def kept_above(self) -> Iterator["Node"]:
-        """The ancestors with a state, nearest first. A read that ends here can resume from them."""
-        return (node for node in self.upward() if node.state and node is not self)
+        """The ancestors with a snapshot, nearest first. A read that ends here can resume from them."""
+        return (node for node in self.upward() if node.snapshot and node is not self)
 
     def is_needed(self) -> bool:
-        """Whether a waiting read would resume from this node's state."""
+        """Whether a waiting read would resume from this node's snapshot."""
         return self.waiting > 0 and any(
-            c.waiting and (c.readers or not c.state) for c in self.children.values()
+            c.waiting and (c.readers or not c.snapshot) for c in self.children.values()
         )
 
     def release(self, readers: Sequence[Reader]) -> None:
@@ -84,7 +84,7 @@ class Node:
     def tidy(self) -> None:
         """Remove this node if nothing uses it, or join it to its only child; likewise its ancestors."""
         node = self
-        while (parent := node.parent) and not node.state and not node.readers:
+        while (parent := node.parent) and not node.snapshot and not node.readers:
             if len(node.children) == 1 and not node.marked:
                 (child,) = node.children.values()
                 child.parent, child.tokens = parent, node.tokens + child.tokens
@@ -141,15 +141,13 @@ class PrefixTree:
         kept = shared = 0
         tokens = tuple(chain.from_iterable(read.pieces))
         while node and node.end < len(tokens):
-            if node.state:
+            if node.snapshot:
                 kept = node.end
-            start, node = (
-                node.end,
-                node.children.get((tokens, read.whole) if read.whole else tokens[node.end]),
-            )
+            start = node.end
+            node = node.children.get((tokens, read.whole) if read.whole else tokens[start])
             if not node or node.tokens != tokens[start : node.end]:
                 return kept, shared
-            if node.state or node.waiting:
+            if node.snapshot or node.waiting:
                 shared = node.end
         if node and read.spans and read.spans in node.readers.values():
             shared += read.spans.work

@@ -51,7 +51,7 @@ class Feeder:
         raise WorkerLostError(f"did not finish a step in {self._step_timeout:g} s")
 
     def give_up(self, error: JueceError | None) -> list[Job]:
-        """Forget all state, and return the jobs to redo. With an error, running ones get strikes."""
+        """Forget every snapshot, and return the jobs to redo. With an error, running ones get strikes."""
         if error:
             for job in {job for step in self._running for job in step.jobs}:
                 job.strikes += 1

@@ -12,7 +12,7 @@ from juece_server.model.errors import LoadError
 
 _STEP_TOKENS = 512
 _MAX_SEQUENCES = 256  # llama.cpp's limit
-_MIN_STATES, _MIN_SEGMENTS = 6, 10
+_MIN_SNAPSHOTS, _MIN_SEGMENTS = 6, 10
 
 
 def load(checkpoint: Checkpoint, letters: Sequence[int], options: EngineOptions) -> Engine:
@@ -70,7 +70,7 @@ def _check_match(model: Model, checkpoint: Checkpoint, letters: Sequence[int]) -
 
 
 def _measure(model: Model, threads: int) -> tuple[int, int]:
-    """Ask llama.cpp what a token and a state take, which holds for any architecture."""
+    """Ask llama.cpp what a token and a snapshot take, which holds for any architecture."""
     context, sizes = Context(model, (), threads, cells=2, sequences=1, batch=1), []
     for position in range(2):
         context.decode([(0, Segment(0, None, position, (0,)))], Outputs({}, {}))
@@ -80,12 +80,12 @@ def _measure(model: Model, threads: int) -> tuple[int, int]:
 
 
 def _capacity(token_bytes: int, state_bytes: int, budget: int, max_length: int) -> Capacity:
-    """llama.cpp allocates all at the start: up to half of the budget for states, the rest for tokens."""
+    """llama.cpp allocates all at the start: up to half of the budget for snapshots, the rest for tokens."""
     state_bytes += OWED_TOKENS * token_bytes
     share = min(budget // 2, budget - (max_length + _STEP_TOKENS) * token_bytes)
-    sequences = min(max(share // state_bytes, _MIN_STATES + _MIN_SEGMENTS), _MAX_SEQUENCES)
+    sequences = min(max(share // state_bytes, _MIN_SNAPSHOTS + _MIN_SEGMENTS), _MAX_SEQUENCES)
     segments = max(sequences // 3, _MIN_SEGMENTS)
-    states = sequences - segments
+    snapshots = sequences - segments
     tokens = (budget - sequences * state_bytes) // token_bytes - _STEP_TOKENS
     tokens = min(max(tokens, max_length), 8 * max_length)
-    return Capacity(token_bytes, state_bytes, states, tokens, _STEP_TOKENS, segments)
+    return Capacity(token_bytes, state_bytes, snapshots, tokens, _STEP_TOKENS, segments)

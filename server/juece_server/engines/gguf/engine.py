@@ -1,7 +1,7 @@
 """Run a plan as waves of llama.cpp sequences.
 
-A state can be copied only between calls, and each call reads all the weights. So a short segment that nobody
-reads gets no call of its own: it is deferred, and its tokens run at the front of each child's.
+A sequence can be copied only between calls, and each call reads all the weights. So a short segment that
+nobody reads gets no call of its own: it is deferred, and its tokens run at the front of each child's.
 """
 
 from collections import Counter, defaultdict
@@ -11,11 +11,11 @@ from juece_server.engines.gguf.llama import Context
 from juece_server.engines.interface import Capacity, Outputs, Plan, Segment
 
 CALL_TOKENS = 8  # a call costs about as much as this many more tokens
-OWED_TOKENS = 64  # the most that a kept state may leave to compute if it is ever continued
+OWED_TOKENS = 64  # the most that a kept snapshot may leave to compute if it is ever continued
 
 
 class GgufEngine:
-    """Each kept state is a sequence.
+    """Each kept snapshot is a sequence.
 
     A plan needs at most `max_states + step_segments` of them: a sequence that is not kept when the plan
     ends lives only while a segment runs on it, or waits to continue from it. Each sequence may hold

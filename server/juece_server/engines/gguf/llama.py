@@ -127,7 +127,7 @@ class Context:
         llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
 
     def size(self, sequence: int) -> int:
-        """The bytes of a sequence's state."""
+        """The bytes of a sequence's snapshot."""
         return int(llama_cpp.llama_state_seq_get_size(self._pointer, sequence))
 
     def report_hidden(self, wanted: bool) -> None:

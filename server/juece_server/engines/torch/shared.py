@@ -1,4 +1,4 @@
-"""Several models on one set of weights and one store of states."""
+"""Several models on one set of weights and one store of snapshots."""
 
 import weakref
 from collections.abc import Callable
@@ -17,7 +17,7 @@ POINTER_LETTERS = (0,)  # only hidden states are read, so any will do
 
 class Sharable(Engine, Protocol):
     def variant(self, checkpoint: Checkpoint, network: Any, taken: Taken) -> Engine:
-        """An engine on the same weights and states, for what no site covers. Making it runs no pass."""
+        """An engine on the same weights and snapshots, for what no site covers. Making it runs no pass."""
 
 
 class Base:

@@ -20,8 +20,8 @@ from juece_server.engines.torch.weights import check_letters
 from juece_server.model.checkpoint import Checkpoint
 
 
-class _State(NamedTuple):
-    """Keys and values that only grow are held in pieces, which states with a common prefix share."""
+class _Snapshot(NamedTuple):
+    """Keys and values that only grow are held in pieces, which snapshots with a common prefix share."""
 
     tokens: tuple[int, ...] = ()
     cache: Any = None  # the transformers cache without those keys and values
@@ -48,14 +48,14 @@ class StockEngine:
             add_sites(self._model, sites)
         self._accepts = inspect.signature(self._model.forward).parameters
         self._cache_name = next((n for n in ("cache", "past_key_values") if n in self._accepts), None)
-        self._kept: dict[int, _State] = {}
+        self._kept: dict[int, _Snapshot] = {}
 
         with torch.inference_mode():
             sample = self._try_resuming()
         notes = [f"Stock transformers runs this model: the packed pass does not implement {reason}."]
         if sample.cache is None:
             self._cache_name = None
-            notes.append("This model cannot resume from kept state, so shared text is computed again.")
+            notes.append("This model cannot resume from a snapshot, so shared text is computed again.")
         self.notes: Sequence[str] = notes
         self.capacity = _capacity(sample, checkpoint.max_length)
 
@@ -68,38 +68,38 @@ class StockEngine:
     def run(self, plan: Plan) -> Callable[[], Outputs]:
         outputs = Outputs({}, {})
         parents = {segment.parent for segment in plan.segments}
-        states: dict[int | None, _State] = {None: _State()}
+        snapshots: dict[int | None, _Snapshot] = {None: _Snapshot()}
         with memory_errors(), torch.inference_mode():
             for segment in plan.segments:
-                parent = states.get(segment.parent) or self._kept[segment.parent or 0]
+                parent = snapshots.get(segment.parent) or self._kept[segment.parent or 0]
                 continued = segment.keep or segment.handle in parents
-                states[segment.handle] = self._extend(parent, segment._replace(keep=continued), outputs)
+                snapshots[segment.handle] = self._extend(parent, segment._replace(keep=continued), outputs)
                 if segment.keep:
-                    self._kept[segment.handle] = states[segment.handle]
+                    self._kept[segment.handle] = snapshots[segment.handle]
         for handle in plan.free:
             self._kept.pop(handle, None)
         return lambda: outputs
 
-    def _try_resuming(self) -> _State:
-        """A state, which has a cache only if a prompt in two parts gives what it gives whole."""
+    def _try_resuming(self) -> _Snapshot:
+        """A snapshot, which has a cache only if a prompt in two parts gives what it gives whole."""
         tokens, outputs = tuple(self._letters), Outputs({}, {})
-        self._extend(_State(), Segment(0, None, 0, tokens * 2, hidden=True), outputs)
+        self._extend(_Snapshot(), Segment(0, None, 0, tokens * 2, hidden=True), outputs)
         rope = str(getattr(self._model.config.get_text_config(), "rope_parameters", ""))
         if "longrope" in rope or "dynamic" in rope:  # a key's rotation depends on the whole prompt's length
-            return _State(tokens)
+            return _Snapshot(tokens)
         try:
-            state = self._extend(_State(), Segment(1, None, 0, tokens, keep=True), outputs)
-            self._extend(state, Segment(2, 1, len(tokens), tokens, hidden=True), outputs)
+            snapshot = self._extend(_Snapshot(), Segment(1, None, 0, tokens, keep=True), outputs)
+            self._extend(snapshot, Segment(2, 1, len(tokens), tokens, hidden=True), outputs)
         except (AttributeError, RuntimeError, TypeError, ValueError):  # some caches take one token at a time
-            return _State(tokens)
+            return _Snapshot(tokens)
         whole, resumed = outputs.hidden[0][len(tokens) :], outputs.hidden[2]
         error = np.linalg.norm(resumed - whole, axis=1) / np.linalg.norm(whole, axis=1)
-        return state if error.max() < (1e-3 if self.precision == "float32" else 0.1) else _State(tokens)
+        return snapshot if error.max() < (1e-3 if self.precision == "float32" else 0.1) else _Snapshot(tokens)
 
-    def _extend(self, parent: _State, segment: Segment, outputs: Outputs) -> _State:
+    def _extend(self, parent: _Snapshot, segment: Segment, outputs: Outputs) -> _Snapshot:
         tokens, count = parent.tokens + segment.tokens, len(segment.tokens)
         if not (self._cache_name or segment.logits or segment.hidden):
-            return _State(tokens)
+            return _Snapshot(tokens)
         arguments: dict[str, Any] = {"logits_to_keep": 1} if "logits_to_keep" in self._accepts else {}
         if self._cache_name and parent.cache is not None:
             arguments[self._cache_name] = _assemble(parent)
@@ -116,14 +116,14 @@ class StockEngine:
 
         cache = next((value for value in result.values() if isinstance(value, transformers.Cache)), None)
         if not (segment.keep and self._cache_name and hasattr(cache, "layers")):
-            return _State(tokens)
+            return _Snapshot(tokens)
         piece = []
         for layer in _growing(cache):
             piece.append((layer.keys[..., -count:, :].clone(), layer.values[..., -count:, :].clone()))
             layer.keys = layer.values = None
         for layer in _windowed(cache):  # these are views of longer tensors
             layer.keys, layer.values = layer.keys.clone(), layer.values.clone()
-        return _State(tokens, cache, (*parent.pieces, piece))
+        return _Snapshot(tokens, cache, (*parent.pieces, piece))
 
 
 def _growing(cache: Any) -> list[Any]:
@@ -139,14 +139,14 @@ def _attending(cache: Any) -> list[Any]:
     return [layer for layer in cache.layers if isinstance(layer, DynamicLayer) and layer.is_initialized]
 
 
-def _assemble(state: _State) -> Any:
-    cache = copy.deepcopy(state.cache)
-    for layer, pieces in zip(_growing(cache), zip(*state.pieces, strict=True), strict=True):
+def _assemble(snapshot: _Snapshot) -> Any:
+    cache = copy.deepcopy(snapshot.cache)
+    for layer, pieces in zip(_growing(cache), zip(*snapshot.pieces, strict=True), strict=True):
         layer.keys, layer.values = (torch.cat(part, dim=-2) for part in zip(*pieces, strict=True))
     return cache
 
 
-def _capacity(sample: _State, max_length: int) -> Capacity:
+def _capacity(sample: _Snapshot, max_length: int) -> Capacity:
     state_bytes = 8 * max_length  # its tokens
     if sample.cache is not None:
         state_bytes += _bytes([vars(layer) for layer in sample.cache.layers])

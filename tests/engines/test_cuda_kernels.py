@@ -148,6 +148,16 @@ def test_an_adapter_and_its_bare_base_take_turns(checkpoint, tmp_path, monkeypat
         check_agreement(engine, portable(one), forests(4, [9, 3], 1))
 
 
+@pytest.mark.parametrize("name", ["least"])
+def test_no_two_models_record_on_one_stream_however_often_one_is_reloaded(checkpoint):
+    from juece_server.engines.torch.cuda.graphs import POOLED_STREAMS, Graphs
+    from juece_server.engines.torch.cuda.layout import Layout
+
+    staying = Graphs(Layout(32, 1, 4), 32, DEVICE)
+    taken = staying._own_stream()
+    assert taken not in [Graphs(Layout(32, 1, 4), 32, DEVICE)._own_stream() for _ in range(POOLED_STREAMS)]
+
+
 @on_gpu
 @pytest.mark.parametrize("name, precision", [("wide", "bfloat16"), ("odd", "float32")])
 def test_every_bucket(checkpoint, precision):

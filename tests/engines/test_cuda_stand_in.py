@@ -5,6 +5,7 @@ Triton reads TRITON_INTERPRET when it is imported, so test_cuda.py runs this in 
 
 import os
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import cycle
 from unittest.mock import create_autospec, patch
 
 import numpy as np
@@ -117,6 +118,7 @@ def stand_in():
         name: create_autospec(getattr(torch.cuda, name))
         for name in ("Stream", "Event", "graph_pool_handle", "synchronize")
     }
+    cuda["Stream"].side_effect = cycle(range(32))  # torch's pool
     changes = {
         torch.cuda: cuda | card() | {"CUDAGraph": Graph, "stream": nullcontext},
         torch.Tensor: {"pin_memory": torch.Tensor.clone},

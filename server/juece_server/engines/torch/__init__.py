@@ -26,12 +26,11 @@ def load(
     checkpoint: Checkpoint, network: Network, options: EngineOptions, sites: Sites | None = None
 ) -> Sharable:
     """Any adapter is merged."""
-    with _loading(checkpoint, options) as (device, precision):
+    with _prepared(checkpoint, options) as (device, precision):
         if isinstance(network, Encoder):
             return _load_encoder(checkpoint, network, device, precision, options, sites)
-        letters, both_ways = (
-            (POINTER_LETTERS, network.both_ways) if isinstance(network, Pointer) else (network, False)
-        )
+        both_ways = isinstance(network, Pointer) and network.both_ways
+        letters = POINTER_LETTERS if isinstance(network, Pointer) else network
         return _load_causal(checkpoint, letters, device, precision, options, both_ways, sites)
 
 
@@ -76,12 +75,15 @@ def _load_encoder(
 
 
 @contextmanager
-def _loading(checkpoint: Checkpoint, options: EngineOptions) -> Iterator[tuple[torch.device, str]]:
+def _prepared(checkpoint: Checkpoint, options: EngineOptions) -> Iterator[tuple[torch.device, str]]:
     torch.set_num_threads(options.threads)
     device = choose_device(options.device)
     precision = choose_precision(options.precision, device)
-    if device.type == "cuda" and precision == "int8":
-        raise LoadError("int8 runs only on a CPU; use bfloat16 on a GPU")
+    if device.type == "cuda":
+        if precision == "int8":
+            raise LoadError("int8 runs only on a CPU: set `device` to cpu, or leave `precision` out")
+        # Newer GPUs would prefer it. It builds a plan for each new shape, and nearly every step has one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         with memory_errors():
             yield device, precision

@@ -19,8 +19,10 @@ class TorchArrays(Arrays):
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream = device, None
-        if device.type == "cuda":  # on the engine's stream, it would wait for the next step
-            self._stream, self.block = torch.cuda.Stream(device), 1 << 14
+        if device.type == "cuda":
+            # On the engine's stream, it would wait for the next step. At the usual priority, torch may hand
+            # out the same stream again, and a model that loads would record this work into its graphs.
+            self._stream, self.block = torch.cuda.Stream(device, priority=-1), 1 << 14
 
     @contextmanager
     def running(self) -> Iterator[None]:

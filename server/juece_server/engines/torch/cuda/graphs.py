@@ -1,7 +1,7 @@
 """Record the forward pass once for each bucket, and replay it without waiting for the GPU."""
 
 from collections.abc import Callable
-from weakref import WeakMethod
+from weakref import WeakKeyDictionary, WeakMethod
 
 import torch
 from torch import Tensor
@@ -10,6 +10,10 @@ from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.cuda.layout import Layout, padded
 from juece_server.engines.torch.kernels import Forward
 from juece_server.model.reads import Floats
+
+POOLED_STREAMS = 32  # torch hands out so many for each priority, and then the same ones again
+
+_streams: "WeakKeyDictionary[Graphs, torch.cuda.Stream]" = WeakKeyDictionary()
 
 
 class Graphs:
@@ -25,10 +29,17 @@ class Graphs:
         self._buffer = torch.zeros(size, dtype=torch.int64, device=device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor, Tensor]] = {}
 
+    def _own_stream(self) -> torch.cuda.Stream:
+        """Destroying a graph frees cuBLAS's workspace for its stream, even if other graphs still use it."""
+        for _ in range(POOLED_STREAMS):
+            if (stream := torch.cuda.Stream()) not in _streams.values():
+                return _streams.setdefault(self, stream)
+        raise RuntimeError(f"only {POOLED_STREAMS} models can have CUDA graphs")
+
     def _record(self, forward: Forward) -> None:
         layout = self._layout
         with torch.cuda.device_of(self._buffer), torch.inference_mode():
-            pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+            pool, stream = torch.cuda.graph_pool_handle(), self._own_stream()
             torch.cuda.synchronize()
             with torch.cuda.stream(stream):
                 for bucket in reversed(layout.buckets):  # the smaller ones fit in the largest one's memory

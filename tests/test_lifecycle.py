@@ -233,8 +233,8 @@ def test_a_cached_copy_without_its_temperature_is_not_served_offline(tmp_path, w
 
 
 def test_a_downloaded_model_opens_offline_and_at_its_revision():
-    folder = hub.fetch(SMOL).folder
-    calls = f"fetch({SMOL!r}).folder, fetch({SMOL!r}, {folder.name!r}).folder"
+    folder = hub.fetch(SMOL).path
+    calls = f"fetch({SMOL!r}).path, fetch({SMOL!r}, {folder.name!r}).path"
     script = f"from juece_server.model.hub import fetch; print({calls})"
     offline = ["env", f"HF_ENDPOINT=http://127.0.0.1:{free_port()}", sys.executable, "-c", script]
     assert subprocess.check_output(offline, text=True).split() == [str(folder)] * 2

@@ -12,7 +12,6 @@ from juece.errors import InvalidArgumentError
 from juece.requests import MAX_OPTIONS
 from juece_server.model.checkpoint import Checkpoint, read_optional
 from juece_server.model.family import Family, Rounds
-from juece_server.model.limits import too_long
 from juece_server.model.reads import Floats, Read, Task, Tokens, Whole
 from juece_server.model.tokenizer import PairTokenizer
 
@@ -27,20 +26,17 @@ class EncoderFamily(Family):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint, PairTokenizer.shared(checkpoint.tokenizer_folder))
         self.max_length = self.config.max_length  # of a state, in all its windows
-        config, settings = (
-            checkpoint.config,
-            read_optional(checkpoint.tokenizer_folder / "tokenizer_config.json"),
-        )
-        positions = config.get("max_position_embeddings", 512) - 2 * (
-            config.get("model_type") in _AFTER_PADDING
-        )
-        self.positions = int(min(positions, settings.get("model_max_length") or positions))
+        settings = read_optional(checkpoint.tokenizer_folder / "tokenizer_config.json")
+        most = network_positions(checkpoint)
+        self.positions = int(min(most, settings.get("model_max_length") or most))
+
+    @property
+    def room(self) -> int:
+        """For the tokens of a single text."""
+        return self.positions - len(self.tokenizer.opening) - len(self.tokenizer.closing)
 
     def state_tokens(self, state: str, field: str = "state") -> Tokens:
-        tokens = self.encode(state, field)
-        if len(tokens) > self.max_length:
-            raise too_long(field, len(tokens), self.max_length)
-        return tokens
+        return self.encode_within(state, field, self.max_length)
 
     def single(self, text: Tokens, whole: Whole) -> Read:
         if not (tokens := self.tokenizer.opening + text + self.tokenizer.closing):
@@ -56,6 +52,11 @@ class EncoderFamily(Family):
         return Read(
             (head + second + tokenizer.closing,), None, Whole("logits", len(head) * tokenizer.has_types)
         )
+
+
+def network_positions(checkpoint: Checkpoint) -> int:
+    unused = 2 if checkpoint.config.get("model_type") in _AFTER_PADDING else 0
+    return int(checkpoint.config.get("max_position_embeddings", 512)) - unused
 
 
 def windows(tokens: Tokens, size: int) -> list[Tokens]:

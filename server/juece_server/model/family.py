@@ -25,8 +25,8 @@ class Rounds:
     _tokens = 0
 
     def own_tokens(self, read: Read) -> int:
-        """Those that the state's other reads do not share, but for a few."""
-        return read.length
+        """Those that the request's other reads do not share, but for a few."""
+        return len(read.pieces[-1])
 
     def round(self, field: str, reads: Iterable[Read]) -> Task[list[Any]]:
         """Make the reads lazily, so that too many are refused early."""
@@ -35,9 +35,10 @@ class Rounds:
             listed.append(read)
             self._tokens += self.own_tokens(read)
             check_total(self._tokens, final=False)
-        outputs = (yield listed) if listed else []
-        if listed:
-            self._tokens = 0  # later rounds are smaller, and must not fail what has been computed
+        if not listed:
+            return []
+        outputs = yield listed
+        self._tokens = 0  # later rounds are smaller, and must not fail what has been computed
         if None in outputs:
             raise InternalError(f"{field}: the model gave a value that is not finite")
         return outputs
@@ -132,12 +133,26 @@ class Family(ABC):
         return query
 
     def encode(self, text: str, field: str, limit: int | None = None) -> Tokens:
+        """A text far past the limit is refused early. The caller still checks what it makes of the tokens."""
         if len(text) < LONG_TEXT:
             return self._recent(text)
         limit = limit or self.max_length
         if self.tokenizer.exceeds(text, limit):
             raise too_long(f"{field}, at about {len(text):,} characters,", f"more than {limit:,}", limit)
         return self.tokenizer.encode(text)
+
+    def encode_within(self, text: str, field: str, limit: int) -> Tokens:
+        tokens = self.encode(text, field, limit)
+        if len(tokens) > limit:
+            raise too_long(field, len(tokens), limit)
+        return tokens
+
+    def checked(self, read: Read, state: Tokens, where: str) -> Read:
+        """The read, unless it is too long."""
+        if read.length > self.max_length:
+            what = f"{where}: the prompt, with {len(state):,} tokens of state,"
+            raise too_long(what, read.length, self.max_length)
+        return read
 
     def parse(self, text: JsonText, field: str) -> Any:
         """For a family that shows JSON in its own way, which may take many times the room."""

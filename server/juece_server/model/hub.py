@@ -27,22 +27,19 @@ _snapshot = partial(
 class Folder(NamedTuple):
     """A model's folder. One from the hub has its small files, and gets others when they are wanted."""
 
-    folder: Path
+    path: Path
     names: frozenset[str]  # of all its files
     repository: str | None = None
 
     def missing(self, names: Iterable[str]) -> list[str]:
         """Those of these files that are still to be downloaded."""
-        return [
-            name
-            for name in self.names.intersection(names)
-            if self.repository and not (self.folder / name).exists()
-        ]
+        listed = self.names.intersection(names) if self.repository else ()
+        return [name for name in listed if not (self.path / name).exists()]
 
     def complete(self, names: Iterable[str]) -> None:
         if self.repository and (patterns := list(map(glob.escape, self.missing(names)))):
-            with _downloading(self.repository, self.folder.name):
-                hub.snapshot_download(self.repository, revision=self.folder.name, allow_patterns=patterns)
+            with _downloading(self.repository, self.path.name):
+                hub.snapshot_download(self.repository, revision=self.path.name, allow_patterns=patterns)
 
 
 def fetch(name: str, revision: str | None = None) -> Folder:

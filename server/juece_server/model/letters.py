@@ -10,7 +10,6 @@ from juece.requests import Ask, Described
 from juece.values import show
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.family import Decision, Family, place
-from juece_server.model.limits import too_long
 from juece_server.model.reads import Read, Task, Tokens, common_length
 from juece_server.model.tokenizer import ChatTokenizer
 
@@ -73,10 +72,3 @@ def after(head: Tokens, whole: Tokens) -> Read:
     """A prompt that shares as much of the head as its own tokens allow."""
     shared = max(common_length(head, whole), 1)
     return Read((head if shared == len(head) else whole[:shared], whole[shared:]))
-
-
-def checked(read: Read, state: int, family: Family, where: str) -> Read:
-    if read.length > family.max_length:
-        what = f"{where}: the prompt, with {state:,} tokens of state,"
-        raise too_long(what, read.length, family.max_length)
-    return read

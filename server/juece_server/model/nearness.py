@@ -57,9 +57,8 @@ YARDSTICK = (
 METHOD = "shortlist-v1", MEANING, SPELLING, CHANCE, OTHERWISE, YARDSTICK  # for the fingerprint
 
 _LEAST_SPREAD = 0.005  # a model that tells no texts apart must not look sure
-_JOINT = re.compile(
-    r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\.(?=[A-Za-z])"
-)  # as in api.getHTTPCode
+# Where the words of a name such as api.getHTTPCode meet.
+_JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\.(?=[A-Za-z])")
 
 
 class _Index(NamedTuple):

@@ -42,92 +42,93 @@ def open_checkpoint(
 
     Before weights are downloaded, `check` sees the checkpoint without them, and may refuse it.
     """
-    source, gguf, name = _find(
-        str(STARTER if model == STARTER.name and not Path(model).exists() else model), revision
+    named, gguf, name = _find(
+        STARTER if model == STARTER.name and not Path(model).exists() else model, revision
     )
-    lora = fetch(str(adapter)) if adapter else None
-    name += f"+{Path(adapter).name}" if adapter else ""
-    layout = _layout(lora or source)
-    (lora or source).complete(filter(None, (layout.pointer, layout.heads) if layout else ()))
-    heads = None
-    for one in (source, lora) if lora else ():
-        if (_layout(one) or FolderLayout()).heads:
-            raise LoadError(f"{one.folder} holds fitted heads, which take no adapter: serve it by itself")
-    if layout and layout.heads:
-        heads, source = source, _base(source, layout)
-    elif not lora and ADAPTER_FILES[0] in source.names and "config.json" not in source.names:
-        lora, source = source, _base(source, layout or FolderLayout())
-    layout = layout or _layout(source) or FolderLayout()
-    source.complete([layout.config, *fnmatch.filter(source.names, f"{layout.tokenizer}/*.json")])
+    base, lora, heads, layout = _parts(named, fetch(str(adapter)) if adapter else None)
+    base.complete([layout.config, *fnmatch.filter(base.names, f"{layout.tokenizer}/*.json")])
 
     # An adapter changes the logits and hidden states, so the base model's temperature and head do not apply.
-    own, config_file = heads or lora or source, source.folder / layout.config
+    own, config_file = heads or lora or base, base.path / layout.config
     config = (read_optional if layout.gguf else read_json)(config_file)
-    weights = [gguf] if gguf else _weights(source, layout)
-    decision = read_settings(own.folder / SETTINGS, DecisionConfig)
+    weights = [gguf] if gguf else _weights(base, layout)
+    decision = read_settings(own.path / SETTINGS, DecisionConfig)
     checkpoint = Checkpoint(
-        name=decision.model_name or name,
-        folder=source.folder,
-        weights=tuple(source.folder / one for one in weights),
-        adapter=lora and lora.folder,
+        name=decision.model_name or (f"{name}+{Path(adapter).name}" if adapter else name),
+        folder=base.path,
+        weights=tuple(base.path / one for one in weights),
+        adapter=lora and lora.path,
         head=None,
         config=config.get("text_config", config),
         decision=decision,
         present=_DESCRIPTIONS & own.names,
         layout=layout,
-        heads=heads and heads.folder,
+        heads=heads and heads.path,
     ).cut(decision.layers)
     if not checkpoint.is_gguf:
         require(config_file)
-    if lora and checkpoint.is_gguf:
+    elif lora:
         raise LoadError("an adapter needs a safetensors base model, not a GGUF file")
-    if source.missing(weights):
+    if base.missing(weights):
         check(checkpoint)
-        source.complete(weights)
+        base.complete(weights)
     own.complete([HEAD_FILE, *(ADAPTER_FILES if lora else ())])
     if lora:
-        require(lora.folder / ADAPTER_FILES[0])
-        _tensor_names(lora.folder / ADAPTER_FILES[1])
+        require(lora.path / ADAPTER_FILES[0])
+        _tensor_names(lora.path / ADAPTER_FILES[1])
     if decision.characters:
         _check_characters(decision.characters, checkpoint.config, checkpoint.adapter)
-    head = _head(checkpoint, own.folder)
-    if SETTINGS not in own.names and (
-        head or "progress.json" in own.names or (config.get(NEEDS_SETTINGS) and not lora)
-    ):
-        raise LoadError(f"{own.folder / SETTINGS} is missing, and this model would answer wrongly without it")
+    head = _head(checkpoint)
+    trained = head or "progress.json" in own.names or (config.get(NEEDS_SETTINGS) and not lora)
+    if trained and SETTINGS not in own.names:
+        raise LoadError(f"{own.path / SETTINGS} is missing, and this model would answer wrongly without it")
     if decision.extraction and not head and not checkpoint.is_gguf:  # a GGUF without its head still decides
-        raise LoadError(f"{own.folder}: {SETTINGS} describes a span head, but no file holds one")
+        raise LoadError(f"{own.path}: {SETTINGS} describes a span head, but no file holds one")
     return replace(checkpoint, head=head if decision.extraction else None)
 
 
-def _find(model: str, revision: str | None) -> tuple[Folder, str | None, str]:
+def _parts(named: Folder, lora: Folder | None) -> tuple[Folder, Folder | None, Folder | None, FolderLayout]:
+    """The base, any adapter, any fitted heads, and how their files lie."""
+    for one in (named, lora) if lora else ():
+        if _layout(one).heads:
+            raise LoadError(f"{one.path} holds fitted heads, which take no adapter: serve it by itself")
+    layout = _layout(lora or named)
+    (lora or named).complete(filter(None, (layout.pointer, layout.heads)))
+    base, heads = named, None
+    if layout.heads:
+        base, heads = _base(named, layout), named
+    elif not lora and ADAPTER_FILES[0] in named.names and "config.json" not in named.names:
+        base, lora = _base(named, layout), named
+    return base, lora, heads, layout if layout.signs else _layout(base)
+
+
+def _find(model: str | Path, revision: str | None) -> tuple[Folder, str | None, str]:
     """The model's folder, its GGUF file if one is named, and a name for it."""
-    path = Path(model).expanduser()
+    model, path = str(model), Path(model).expanduser()
     if path.suffix != ".gguf" or path.is_dir():
-        source = fetch(model, revision)
-        return source, None, source.folder.name if path.is_dir() else model
+        folder = fetch(model, revision)
+        return folder, None, folder.path.name if path.is_dir() else model
     parent = model.rpartition("/")[0]
     on_hub = is_hub_id(parent) and not path.parent.parent.exists()
-    source = fetch(parent, revision) if on_hub else fetch(str(require(path).parent))
-    if path.name not in source.names:
+    folder = fetch(parent, revision) if on_hub else fetch(str(require(path).parent))
+    if path.name not in folder.names:
         raise LoadError(f"{parent} has no file {path.name}")
-    return source, path.name, path.stem
+    return folder, path.name, path.stem
 
 
-def _layout(source: Folder) -> FolderLayout | None:
-    return next((one.layout for one in FAMILIES if source.names.intersection(one.layout.signs)), None)
+def _layout(folder: Folder) -> FolderLayout:
+    fitting = (one.layout for one in FAMILIES if folder.names.intersection(one.layout.signs))
+    return next(fitting, FolderLayout())
 
 
 def _base(lora: Folder, layout: FolderLayout) -> Folder:
     if layout.base:
-        name, revision = layout.base(lora.folder)
+        name, revision = layout.base(lora.path)
     else:
-        settings = read_json(lora.folder / ADAPTER_FILES[0])
+        settings = read_json(lora.path / ADAPTER_FILES[0])
         name, revision = settings.get("base_model_name_or_path", ""), settings.get("revision")
     if not name:
-        raise LoadError(
-            f"{lora.folder} names no base model: give the base model, and this folder as `adapter`"
-        )
+        raise LoadError(f"{lora.path} names no base model: give the base model, and this folder as `adapter`")
     return fetch(name, revision)
 
 
@@ -143,13 +144,13 @@ def _check_characters(characters: Characters, config: dict[str, Any], adapter: P
         )
 
 
-def _weights(source: Folder, layout: FolderLayout) -> list[str]:
-    folder, index = source.folder, "model.safetensors.index.json"
-    if "model.safetensors" in source.names:
+def _weights(folder: Folder, layout: FolderLayout) -> list[str]:
+    index = "model.safetensors.index.json"
+    if "model.safetensors" in folder.names:
         return ["model.safetensors"]
-    if index in source.names and (shards := read_json(folder / index).get("weight_map")):
+    if index in folder.names and (shards := read_json(folder.path / index).get("weight_map")):
         return sorted(set(shards.values()))
-    ggufs, where = sorted(fnmatch.filter(source.names, "*.gguf")), source.repository or folder
+    ggufs, where = sorted(fnmatch.filter(folder.names, "*.gguf")), folder.repository or folder.path
     ggufs = fnmatch.filter(ggufs, layout.gguf or "*") or ggufs
     if len(ggufs) > 1:
         raise LoadError(f"{where} holds several models: {', '.join(ggufs)}. Name one, as {where}/{ggufs[0]}")
@@ -168,10 +169,10 @@ def _tensor_names(path: Path) -> list[str]:
         raise LoadError(f"{path} is damaged: {error}") from error
 
 
-def _head(checkpoint: Checkpoint, own: Path) -> Path | None:
+def _head(checkpoint: Checkpoint) -> Path | None:
     """The file with a span head. On the way, this finds any damaged weights."""
     weights = () if checkpoint.is_gguf else checkpoint.weights
     holders = [path for path in weights if "span_head.none_key" in _tensor_names(path)]
-    if (own / HEAD_FILE).exists():
-        return own / HEAD_FILE
+    if (own := checkpoint.own / HEAD_FILE).exists():
+        return own
     return holders[0] if holders and not checkpoint.adapter else None

@@ -11,6 +11,7 @@ T = TypeVar("T")
 Tokens: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = NDArray[np.float32]
 Indices: TypeAlias = NDArray[np.int64]
+Take: TypeAlias = Literal["logits", "mean", "max", "first", "last"]
 
 
 class Encoder(NamedTuple):
@@ -33,7 +34,7 @@ Network: TypeAlias = Encoder | Pointer | Sequence[int]
 class Whole(NamedTuple):
     """What an encoder gives for a read without spans: its head's logits, or its pooled states."""
 
-    take: Literal["logits", "mean", "max", "first", "last"]
+    take: Take
     second: int = 0  # where the second text of a pair starts, if there is one
     skip: int = 0  # the first tokens, which pooling leaves out, or which in a causal model stay causal
     layers: int | None = None  # take the states after this many layers, not after all
@@ -48,9 +49,8 @@ class SpanLayout(NamedTuple):
     bounds: tuple[int, ...]  # where each unit of the text starts, then where the last one ends
     blank: tuple[bool, ...]  # which units are whitespace; only such a unit may have no tokens
     following: tuple[int, ...]  # for each unit, the token that shows what comes after it
-    types: bytes = (
-        b""  # if they were read apart: their unit vectors in float32, which count as the first tokens
-    )
+    # If the types were read apart: their unit vectors in float32, which count as the first tokens.
+    types: bytes = b""
 
     @property
     def work(self) -> int:

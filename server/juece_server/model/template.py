@@ -18,9 +18,8 @@ _TODAY = date(2026, 1, 1)
 
 
 def has_template(folder: Path) -> bool:
-    return (folder / "chat_template.jinja").exists() or "chat_template" in read_optional(
-        folder / "tokenizer_config.json"
-    )
+    settings = read_optional(folder / "tokenizer_config.json")
+    return "chat_template" in settings or (folder / "chat_template.jinja").exists()
 
 
 def chat_frame(folder: Path) -> tuple[str, str]:

@@ -39,12 +39,8 @@ def numbered(ask: Ask) -> Ask:
 
 def tag_nouls(ask: Ask) -> list[Ask]:
     """A noul for each tag, whose yes is that tag."""
-    return [
-        Ask(
-            f"{ask.name}: {key}", "noul", ask.instructions, (("false", NO), ("true", option_line(key, about)))
-        )
-        for key, about in ask.options
-    ]
+    criteria = {key: (("false", NO), ("true", option_line(key, about))) for key, about in ask.options}
+    return [Ask(f"{ask.name}: {key}", "noul", ask.instructions, own) for key, own in criteria.items()]
 
 
 def is_chinese(ask: Ask) -> bool:

@@ -17,19 +17,8 @@ from juece_server.model.families.reread import Reread
 from juece_server.model.families.state_first import StateFirst
 from juece_server.model.family import Family
 
-FAMILIES = (
-    Fitted,
-    Laya,
-    Decider,
-    Kev,
-    Joint,
-    Embedding,
-    Nli,
-    Reread,
-    QuestionFirst,
-    StateFirst,
-    Chat,
-)  # the first to recognise a folder gets it
+# The first to recognise a folder gets it.
+FAMILIES = Fitted, Laya, Decider, Kev, Joint, Embedding, Nli, Reread, QuestionFirst, StateFirst, Chat
 
 
 def check_trainable(checkpoint: Checkpoint) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from juece.requests import NO, YES, Ask, Described
 from juece_server.model.checkpoint import SETTINGS, Checkpoint
 from juece_server.model.family import Decision, place
-from juece_server.model.letters import CausalFamily, after, checked
+from juece_server.model.letters import CausalFamily, after
 from juece_server.model.reads import Read, Task
 from juece_server.model.template import has_template
 from juece_server.model.wording import is_chinese, noul_criteria, option_text
@@ -113,9 +113,6 @@ class _Decision(Decision):
             ((one + other[::-1]) / 2).tolist() for one, other in zip(found[::2], found[1::2], strict=True)
         ]
 
-    def own_tokens(self, read: Read) -> int:
-        return len(read.pieces[-1])
-
     def _noul(self, ask: Ask, language: Language) -> Task[float]:
         family = self._family
         no, yes = family.words(language)
@@ -165,4 +162,4 @@ class _Prompts:
         else:
             whole = family.encode(self._state + text, f"{where}: the prompt")
             read = after(self._head, tokenizer.opening + whole + tokenizer.closing)
-        return checked(read, len(self._head), family, where)
+        return family.checked(read, self._head, where)

@@ -18,7 +18,6 @@ from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_setting
 from juece_server.model.config import Temperature
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, Family, place
-from juece_server.model.letters import checked
 from juece_server.model.reads import Read, Task, Tokens
 from juece_server.model.template import chat_frame
 from juece_server.model.tokenizer import PieceTokenizer
@@ -131,9 +130,6 @@ class _Decision(Decision):
     def __init__(self, family: Decider, state: Tokens) -> None:
         self._family, self._state = family, state
 
-    def own_tokens(self, read: Read) -> int:
-        return len(read.pieces[-1])
-
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
         family, where = self._family, place(ask)
         asked = family.spaced(ask.instructions, where) or _UNASKED
@@ -166,7 +162,7 @@ class _Decision(Decision):
 
     def _read(self, instructions: str, options: Sequence[str], where: str) -> Read:
         question = tuple(chain.from_iterable(self._family.question(instructions, options, where)))
-        return checked(Read((self._state, question)), len(self._state), self._family, where)
+        return self._family.checked(Read((self._state, question)), self._state, where)
 
 
 def _indexed(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -16,13 +16,12 @@ from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_json, r
 from juece_server.model.encoders import EncoderFamily, Vectors, unit_length, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, place
-from juece_server.model.limits import too_long
 from juece_server.model.nearness import Nearness
-from juece_server.model.reads import Encoder, Floats, Read, Task, Tokens, Whole
+from juece_server.model.reads import Encoder, Floats, Read, Take, Task, Tokens, Whole
 from juece_server.model.wording import option_text
 
 SCALE = 20.0  # of the cosines; most of these models were trained with it
-_POOLS: dict[str, Literal["mean", "max", "first", "last"]] = {
+_POOLS: dict[str, Take] = {
     "mean": "mean",
     "mean_tokens": "mean",
     "max": "max",
@@ -31,6 +30,7 @@ _POOLS: dict[str, Literal["mean", "max", "first", "last"]] = {
     "cls_token": "first",
     "lasttoken": "last",
 }
+_DENSE_FILES = "config.json", "model.safetensors"
 _ACTIVATIONS = {"Tanh": np.tanh, "Identity": np.positive}
 
 
@@ -55,25 +55,10 @@ class Embedding(EncoderFamily):
         self.positions = min(self.positions, settings.get("max_seq_length") or self.positions)
         self._lower = bool(settings.get("do_lower_case"))
         self.query, self.document = _prefixes(read_optional(folder / "config_sentence_transformers.json"))
-        files = [
-            path
-            for one in later
-            if one.kind == "Dense"
-            for path in (one.folder / "config.json", one.folder / "model.safetensors")
-        ]
-        self.identity = (
-            (
-                Embedding.version,
-                self.positions,
-                self._take,
-                self._with_prefix,
-                self._lower,
-                self.query,
-                self.document,
-            ),
-            [one.kind for one in later],
-            [xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in files],
-        )
+        reading = self.positions, self._take, self._with_prefix, self._lower, self.query, self.document
+        files = [one.folder / name for one in later if one.kind == "Dense" for name in _DENSE_FILES]
+        hashes = [xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in files]
+        self.identity = (Embedding.version, *reading), [one.kind for one in later], hashes
         self.vectors = Vectors(self.finish)
         self.nearness = Nearness(self.state_reads, partial(self._reads, self.document), self.finish)
 
@@ -82,7 +67,7 @@ class Embedding(EncoderFamily):
         return (checkpoint.folder / "modules.json").exists()
 
     def decision(self, state: str, scope: str = "") -> Decision:
-        return _Decision(self, state, scope)
+        return EmbeddingDecision(self, state, scope)
 
     def finish(self, pooled: Any) -> Floats:
         vectors = np.asarray(pooled, np.float32)
@@ -95,39 +80,31 @@ class Embedding(EncoderFamily):
 
     def _reads(self, prefix: str, field: str, text: str) -> list[Read]:
         whole = self.state_tokens(self._prepared(prefix + text), field)
-        if len(whole) <= self._room:
+        if len(whole) <= self.room:
             return [self._read(prefix, whole)]
         start = self.encode(self._prepared(prefix), "")
-        parts = windows(self.state_tokens(self._prepared(text), field), max(self._room - len(start), 1))
+        parts = windows(self.state_tokens(self._prepared(text), field), max(self.room - len(start), 1))
         return [self._read(prefix, start + part) for part in parts]
 
-    def option_read(self, where: str, text: str) -> Read:
-        field = f"{where}: the instructions with an option"
-        tokens = self.encode(self._prepared(self.document + text), field, self._room)
-        if len(tokens) > self._room:
-            raise too_long(field, len(tokens), self._room)
+    def vector_read(self, field: str, text: str) -> Read:
+        tokens = self.encode_within(self._prepared(self.document + text), field, self.room)
         return self._read(self.document, tokens)
-
-    @property
-    def _room(self) -> int:
-        return self.positions - len(self.tokenizer.opening) - len(self.tokenizer.closing)
 
     def _prepared(self, text: str) -> str:
         return text.lower() if self._lower else text
 
     def _read(self, prefix: str, tokens: Tokens) -> Read:
-        skip = 0
-        if prefix and not self._with_prefix:
-            skip = len(self.tokenizer.opening) + min(
-                len(self.encode(self._prepared(prefix), "")), len(tokens)
-            )
-        return self.single(tokens, Whole(self._take, skip=skip))
+        if not prefix or self._with_prefix:
+            return self.single(tokens, Whole(self._take))
+        left_out = min(len(self.encode(self._prepared(prefix), "")), len(tokens))
+        return self.single(tokens, Whole(self._take, skip=len(self.tokenizer.opening) + left_out))
 
 
-class _Decision(Decision):
+class EmbeddingDecision(Decision):
     def __init__(self, family: Embedding, state: str, scope: str) -> None:
-        self._family, self._scope, self._reads = family, scope, family.state_reads(state)
-        self._state: Floats | None = None  # [windows, size]
+        self._family, self._state, self._scope = family, state, scope
+        self._reads = family.state_reads(state)
+        self._vectors: Floats | None = None  # of the state: [windows, size]
         self._logits: dict[str, dict[str, float]] = {}  # by question and key
 
     def windows(self, ask: Ask) -> int:
@@ -135,16 +112,16 @@ class _Decision(Decision):
 
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
         if ask.name not in self._logits:
-            family = self._family
-            options = yield from self._options(ask)
-            if self._state is None:
-                self._state = family.finish((yield from self.run(ask, self._reads)))
-            nearness = SCALE * (options @ self._state.T).max(1)
-            self._logits[ask.name] = dict(
-                zip((key for key, _ in ask.options), nearness.tolist(), strict=True)
-            )
-        known = self._logits[ask.name]
-        return [[known[key] for key, _ in options] for options in groups]
+            self._logits[ask.name] = yield from self._score(ask)
+        return [[self._logits[ask.name][key] for key, _ in options] for options in groups]
+
+    def _score(self, ask: Ask) -> Task[dict[str, float]]:
+        """All of its options at once, by their keys."""
+        options = yield from self._options(ask)
+        if self._vectors is None:
+            self._vectors = self._family.finish((yield from self.run(ask, self._reads)))
+        nearness = SCALE * (options @ self._vectors.T).max(1)
+        return dict(zip(dict(ask.options), nearness.tolist(), strict=True))
 
     def _options(self, ask: Ask) -> Task[Floats]:
         """An option lies midway between its own words and those words after the instructions.
@@ -156,7 +133,7 @@ class _Decision(Decision):
             return kept
         texts = [option_text(ask, key, about) for key, about in ask.options]
         asked = [f"{ask.instructions} {text}" for text in texts] if ask.instructions else texts
-        read = partial(self._family.option_read, place(ask))
+        read = partial(self._family.vector_read, f"{place(ask)}: the instructions with an option")
         found = yield from vectors.of(texts + asked, read, self, place(ask), self._scope)
         return vectors.put(question, unit_length(found[: len(texts)] + found[len(texts) :]), asked)
 
@@ -177,7 +154,7 @@ def _modules(folder: Path) -> list[_Module]:
     return [_Module(kind, folder / Path(path).name) for kind, path in zip(kinds[1:], paths[1:], strict=True)]
 
 
-def _pooling(path: Path) -> tuple[Literal["mean", "max", "first", "last"], bool]:
+def _pooling(path: Path) -> tuple[Take, bool]:
     """How to pool, and whether a prefix counts."""
     config = read_json(path)
     flags = [

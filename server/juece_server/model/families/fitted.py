@@ -17,13 +17,13 @@ from safetensors.numpy import load
 
 from juece.errors import FailedPreconditionError, InvalidArgumentError
 from juece.learning import Head
-from juece.requests import Ask, Described, as_ask
+from juece.requests import Ask, as_ask
 from juece.values import quote
 from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_settings, require
 from juece_server.model.config import DecisionConfig
 from juece_server.model.encoders import unit_length
 from juece_server.model.errors import LoadError
-from juece_server.model.families.embedding import Embedding
+from juece_server.model.families.embedding import Embedding, EmbeddingDecision
 from juece_server.model.family import Decision, place
 from juece_server.model.reads import Floats, Read, Task
 from juece_server.model.wording import is_absent, numbered
@@ -87,27 +87,26 @@ class Fitted(Base):
         self.identity = self.version, self.identity, asks, xxhash.xxh3_64_hexdigest(content)
         self.nearness = None  # as a shortlist, it would rank the options of any question
         self._meanings = {ask: _meaning(ask) for ask in asks}
-        self._known = lru_cache(64)(self._find)
+        self.known = lru_cache(64)(self._find)
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
         return checkpoint.heads is not None
 
     def check(self, ask: Ask) -> None:
-        self._known(ask)
+        self.known(ask)
 
     def thresholds(self, ask: Ask) -> dict[str, float]:
-        return super().thresholds(ask) | dict(self._known(ask)[0].thresholds)
+        return super().thresholds(ask) | dict(self.known(ask)[0].thresholds)
 
     def decision(self, state: str, scope: str = "") -> Decision:
-        return _Decision(self, state)
-
-    def head(self, ask: Ask) -> tuple[Head, list[str]]:
-        """With its options' keys."""
-        return self._known(ask)[1:]
+        return _Decision(self, state, scope)
 
     def _find(self, ask: Ask) -> tuple[Ask, Head, list[str]]:
-        """By its wording. A name counts only where two questions are worded alike."""
+        """The question as it was fitted, its head, and its options' keys in the head's order.
+
+        It is found by its wording. A name counts only where two questions are worded alike.
+        """
         meaning = _meaning(ask)
         alike = [known for known, own in self._meanings.items() if own == meaning]
         if len(found := [known for known in alike if known.name == ask.name] or alike) == 1:
@@ -129,30 +128,19 @@ class Fitted(Base):
         )
 
 
-class _Decision(Decision):
-    def __init__(self, family: Fitted, state: str) -> None:
-        self._family, self._state, self._reads = family, state, family.state_reads(state)
-        self._logits: dict[str, dict[str, float]] = {}  # by question and key
+class _Decision(EmbeddingDecision):
+    _family: Fitted
 
-    def windows(self, ask: Ask) -> int:
-        return len(self._reads) if len(self._reads) > 1 else 0
-
-    def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
-        if ask.name not in self._logits:
-            head, keys = self._family.head(ask)
-            vector = self._family.vector(self._reads, (yield from self.run(ask, self._reads)))
-            self._logits[ask.name] = dict(zip(keys, head.logits(self._state, vector).tolist(), strict=True))
-        known = self._logits[ask.name]
-        return [[known[key] for key, _ in options] for options in groups]
+    def _score(self, ask: Ask) -> Task[dict[str, float]]:
+        _, head, keys = self._family.known(ask)
+        vector = self._family.vector(self._reads, (yield from self.run(ask, self._reads)))
+        return dict(zip(keys, head.logits(self._state, vector).tolist(), strict=True))
 
 
 def _meaning(ask: Ask) -> tuple[str, str, dict[str, str]]:
     """Without the order of the options, or how a missing description is spelt."""
-    return (
-        ask.type,
-        ask.instructions,
-        {key: "" if is_absent(about) else about for key, about in numbered(ask).options},
-    )
+    options = {key: "" if is_absent(about) else about for key, about in numbered(ask).options}
+    return ask.type, ask.instructions, options
 
 
 def _heads(tensors: dict[str, Any], asks: Sequence[Ask]) -> list[Head]:

@@ -9,7 +9,6 @@ from juece_server.model.checkpoint import SETTINGS, Checkpoint, FolderLayout, re
 from juece_server.model.config import POINTER
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, Family, place
-from juece_server.model.letters import checked
 from juece_server.model.limits import check_total
 from juece_server.model.reads import Marks, Pointer, Read, Task, Tokens, Whole
 from juece_server.model.template import chat_frame
@@ -82,7 +81,7 @@ class _Prompt:
         tokens += *family.encode("选出最符合的候选项。", where), family.decide
         if self._marks and start + len(tokens) > family.max_length:
             return None
-        checked(Read((self._state, tuple(tokens))), len(self._state), family, where)
+        family.checked(Read((self._state, tuple(tokens))), self._state, where)
         first = sum(len(one) - 1 for one in self._marks)
         self.tokens += tokens
         self._marks.append((*marks, len(self.tokens) - 1))
@@ -102,7 +101,7 @@ class _Decision(Decision):
         self._planned = 0  # tokens for the next round, counted early so that too many are never encoded
 
     def own_tokens(self, read: Read) -> int:
-        return 0
+        return 0  # they have been counted as they were placed
 
     def expect(self, asks: Sequence[Ask]) -> None:
         """Questions that do not fit one prompt go on in another."""
@@ -124,7 +123,8 @@ class _Decision(Decision):
     def _place(self, ask: Ask, options: Described, prompt: _Prompt | None = None) -> tuple[_Prompt, slice]:
         before = len(prompt.tokens) if prompt else 0
         while not (prompt and (part := prompt.add(ask, options))):
-            prompt, before = _Prompt(self._family, self._state), 0 if self._family.whole else len(self._state)
+            prompt = _Prompt(self._family, self._state)
+            before = 0 if self._family.whole else len(self._state)  # causal prompts share the state
         self._planned += len(prompt.tokens) - before
         check_total(self._planned, final=False)
         return prompt, part

@@ -12,7 +12,6 @@ from juece_server.model.checkpoint import Checkpoint, FolderLayout
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, Family, place
 from juece_server.model.head_file import read_head_file
-from juece_server.model.letters import checked
 from juece_server.model.reads import Marks, Pointer, Read, Task, Tokens
 from juece_server.model.tokenizer import PieceTokenizer
 from juece_server.model.wording import is_absent, noul_criteria
@@ -67,9 +66,6 @@ class _Decision(Decision):
     def __init__(self, family: Kev, state: Tokens) -> None:
         self._family, self._state = family, state
 
-    def own_tokens(self, read: Read) -> int:
-        return len(read.pieces[-1])
-
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
         outputs = yield from self.run(ask, (self._read(ask, options) for options in groups))
         return [[logit / self._family.temperature for logit in logits] for logits in outputs]
@@ -86,7 +82,7 @@ class _Decision(Decision):
             branch += family.option, *family.tokens(text, where), family.option_end
             marks.append(start + len(branch) - 1)
         layout = Marks(((*marks, start + len(branch)),))
-        return checked(Read((self._state, (*branch, family.decide)), layout), start, family, where)
+        return family.checked(Read((self._state, (*branch, family.decide)), layout), self._state, where)
 
 
 def _outline(value: Any, field: str, depth: int = 0) -> str:

@@ -1,7 +1,7 @@
 """laya: an encoder reads a question with the state, and a head scores a mask before each option."""
 
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveInt
 
 from juece.requests import KEEP, Ask, Described
 from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_optional, read_settings, require
-from juece_server.model.encoders import EncoderFamily, windows
+from juece_server.model.encoders import EncoderFamily, network_positions, windows
 from juece_server.model.errors import LoadError
 from juece_server.model.family import Decision, place
 from juece_server.model.limits import too_long
@@ -25,7 +25,7 @@ _BUCKETS = {2: "2", 5: "3-5", 10: "6-10"}  # by the most options in each
 # About its training, and the head for escalating, which Juece does not run.
 NOTES = (
     *("encoder", "model_name", "training", "fine_tuned", "amp_dtype", "gradient_checkpointing"),
-    *("max_tokens_per_batch", "max_prefixes", "act_costs", "cost_wrong_act"),
+    *("local_training", "max_tokens_per_batch", "max_prefixes", "act_costs", "cost_wrong_act"),
 )
 
 
@@ -46,7 +46,7 @@ class Laya(EncoderFamily):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.settings = read_settings(require(checkpoint.folder / AGENT_SETTINGS), Settings, NOTES)
         super().__init__(checkpoint)
-        self.positions = min(self.settings.max_len, checkpoint.config.get("max_position_embeddings", 512))
+        self.positions = min(self.settings.max_len, network_positions(checkpoint))
         names = [self._special(checkpoint, role) for role in ("cls_token", "sep_token", "mask_token")]
         self.start, self.separator, self.mask = (self.tokenizer.controls[name] for name in names)
         self._mask_text = names[-1]
@@ -66,15 +66,13 @@ class Laya(EncoderFamily):
     def temperature(self, kind: str, options: int) -> float:
         bucket = next((name for most, name in _BUCKETS.items() if options <= most), "11+")
         default = self.settings.temperature[TYPES.index(kind)]
-        return min(
-            max(self.settings.temperature_by_options.get(f"{kind}:{bucket}", default), COLDEST), HOTTEST
-        )
+        given = self.settings.temperature_by_options.get(f"{kind}:{bucket}", default)
+        return min(max(given, COLDEST), HOTTEST)
 
     def _special(self, checkpoint: Checkpoint, role: str) -> str:
         folder = checkpoint.tokenizer_folder
-        named = read_optional(folder / "special_tokens_map.json") | read_optional(
-            folder / "tokenizer_config.json"
-        )
+        named = read_optional(folder / "special_tokens_map.json")
+        named |= read_optional(folder / "tokenizer_config.json")
         token = named.get(role, "")
         content: str = token["content"] if isinstance(token, dict) else token
         if content not in self.tokenizer.controls:
@@ -102,15 +100,12 @@ class _Decision(Decision):
         return max(fitting, 2 * KEEP) if fitting < len(options) else None
 
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
-        counts: list[int] = []
-        outputs = iter(
-            (yield from self.run(ask, (row for one in groups for row in self._rows(ask, one, counts))))
-        )
+        counts: list[int] = []  # of each group's rows, which are made lazily
+        reads = (row for group in groups for row in self._rows(ask, group, counts))
+        outputs = iter((yield from self.run(ask, reads)))
         results = []
         for options, count in zip(groups, counts, strict=True):
-            rows = np.array([next(outputs) for _ in range(count)]) / self._family.temperature(
-                ask.type, len(options)
-            )
+            rows = np.array([*islice(outputs, count)]) / self._family.temperature(ask.type, len(options))
             # As its library reads a long text: the window most for a yes, or else the surest one.
             best = rows[:, 1] if ask.type == "noul" else rows.max(1)
             results.append(rows[np.argmax(best - np.logaddexp.reduce(rows, 1))].tolist())

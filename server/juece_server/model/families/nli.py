@@ -71,11 +71,11 @@ class NliDecision(Decision):
         return count if count > 1 else 0
 
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
-        hypotheses, premises, known = self._question(ask)
+        hypotheses, parts, known = self._question(ask)
         new = sorted({key for options in groups for key, _ in options if key in hypotheses} - known.keys())
-        reads = (self._family.pair(premise, hypotheses[key]) for key in new for premise in premises)
+        reads = (self._family.pair(part, hypotheses[key]) for key in new for part in parts)
         if outputs := (yield from self.run(ask, reads)):
-            found = np.array(outputs, np.float32).reshape(len(new), len(premises), -1)
+            found = np.array(outputs, np.float32).reshape(len(new), len(parts), -1)
             known.update(zip(new, self._combine(ask, found).tolist(), strict=True))
         return [[known.get(key, 0.0) for key, _ in options] for options in groups]
 
@@ -100,10 +100,13 @@ class NliDecision(Decision):
             least = min(len(self._state), SMALLEST_WINDOW)
             if longest > room - least:
                 raise too_long(field, longest, room - least)
-            size = room - longest
-            premises = windows(self._state, size if len(self._state) <= size else min(size, WINDOW))
-            self._questions[ask.name] = _Question(hypotheses, premises, {})
+            self._questions[ask.name] = _Question(hypotheses, premises(self._state, room - longest), {})
         return self._questions[ask.name]
+
+
+def premises(state: Tokens, room: int) -> list[Tokens]:
+    """The whole state if it fits, and otherwise short windows of it."""
+    return windows(state, room if len(state) <= room else min(room, WINDOW))
 
 
 def _hypotheses(ask: Ask, two_labels: bool) -> dict[str, str]:

@@ -11,7 +11,7 @@ from juece.requests import Described
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import QUESTION_FIRST
 from juece_server.model.extraction import TypesFirst, Wording
-from juece_server.model.letters import LetterDecision, LetterFamily, checked
+from juece_server.model.letters import LetterDecision, LetterFamily
 from juece_server.model.limits import too_long
 from juece_server.model.reads import Read, Tokens
 from juece_server.model.wording import option_line
@@ -54,7 +54,10 @@ class _Decision(LetterDecision):
         """Unless the same options will be put to other states, only the instructions are worth keeping."""
         head, start = self._family.question(instructions, options, where)
         read = Read((head, self._tail) if recurs else (head[:start], head[start:], self._tail))
-        return checked(read, len(self._tail), self._family, where)
+        return self._family.checked(read, self._tail, where)
+
+    def own_tokens(self, read: Read) -> int:
+        return read.length
 
 
 class _Extraction(TypesFirst):

@@ -14,9 +14,9 @@ import numpy as np
 
 from juece.requests import Ask, Described
 from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.encoders import Vectors, unit_length, windows
+from juece_server.model.encoders import Vectors, unit_length
 from juece_server.model.errors import LoadError
-from juece_server.model.families.nli import CHINESE, ENGLISH, WINDOW, Nli, NliDecision
+from juece_server.model.families.nli import CHINESE, ENGLISH, WINDOW, Nli, NliDecision, premises
 from juece_server.model.family import Decision, Extraction, Family, Rounds, place
 from juece_server.model.limits import too_long
 from juece_server.model.reads import Floats, Read, SpanLayout, Task, Tokens, Whole
@@ -43,7 +43,6 @@ class Reread(Nli):
             raise LoadError(f"{checkpoint.name}: vector_layers must be a number of this model's layers")
         self.identity = self.identity, layers, WINDOW, SHARPNESS, FEWEST, MOST, MARGIN, MATCH, REREADING
         self.pooled, self.vectors = Whole("mean", layers=layers), Vectors()
-        self.room = self.positions - self.single((), self.pooled).length
         self.unit = lru_cache(16384)(self._unit)
 
     @staticmethod
@@ -65,10 +64,7 @@ class Reread(Nli):
         return {key: f"{ask.instructions} {answer}".strip() for key, answer in answers.items()}
 
     def vector_read(self, field: str, text: str) -> Read:
-        tokens = self.encode(text, field, self.room)
-        if len(tokens) > self.room:
-            raise too_long(field, len(tokens), self.room)
-        return self.single(tokens, self.pooled)
+        return self.single(self.encode_within(text, field, self.room), self.pooled)
 
     def prepare_extraction(self, types: Described, scope: str) -> Task[Extraction]:
         lines, read = [option_line(*one) for one in types], partial(self.vector_read, "types: a type")
@@ -134,14 +130,10 @@ class RereadDecision(NliDecision):
 
     def _match(self, ask: Ask, options: Sequence[tuple[str, str]]) -> Task[Floats]:
         family = self._family
-        lines, read = (
-            [option_line(*one) for one in options],
-            partial(family.vector_read, f"{place(ask)}: an option"),
-        )
+        lines = [option_line(*one) for one in options]
+        read = partial(family.vector_read, f"{place(ask)}: an option")
         vectors = yield from family.vectors.of(lines, read, self, place(ask), self._scope)
-        parts = windows(
-            self._state, family.room if len(self._state) <= family.room else min(family.room, WINDOW)
-        )
+        parts = premises(self._state, family.room)
         states = yield from self.run(ask, (family.single(part, family.pooled) for part in parts))
         logits: Floats = SHARPNESS * (vectors @ unit_length(states).T).max(1)
         return logits

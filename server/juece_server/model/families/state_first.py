@@ -7,7 +7,7 @@ from juece_server.model.checkpoint import SETTINGS, Checkpoint
 from juece_server.model.config import STATE_FIRST
 from juece_server.model.errors import LoadError
 from juece_server.model.extraction import TypesFirst, Wording
-from juece_server.model.letters import LetterDecision, LetterFamily, after, checked
+from juece_server.model.letters import LetterDecision, LetterFamily, after
 from juece_server.model.reads import Read, Tokens
 
 _STATE, _QUESTION, _OPTIONS = "待判断的上下文：\n", "问题：\n", "候选项：\n"
@@ -61,7 +61,4 @@ class _Decision(LetterDecision):
         else:
             text = family.encode(self._state + question + listed, f"{where}: the prompt")
             read = after(self._head, tokenizer.opening + text + tokenizer.closing)
-        return checked(read, len(self._head), family, where)
-
-    def own_tokens(self, read: Read) -> int:
-        return len(read.pieces[-1])
+        return family.checked(read, self._head, where)

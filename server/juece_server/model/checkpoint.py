@@ -1,5 +1,6 @@
 """A model's files and settings, as `opening` finds them. Nothing here loads weights."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -123,13 +124,15 @@ class Checkpoint:
         return [(one.st_ino, one.st_size, one.st_mtime_ns) for one in found]
 
     def digest(self) -> str:
-        """A hash of the files' contents and of the settings that shape an answer."""
-        digest = xxhash.xxh3_128(self.decision.digested())
+        """A hash of the files' contents and of the settings that shape an answer.
+
+        The settings come first in the fingerprints that users hold, so a base is read again for each adapter.
+        """
+        digest: Any = xxhash.xxh3_128(self.decision.digested())
         for path in [*self.files, self.tokenizer_folder / "tokenizer.json"]:
             with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    digest.update(block)
-        return digest.hexdigest()
+                hashlib.file_digest(file, lambda: digest)
+        return str(digest.hexdigest())
 
 
 def file_ids(paths: Iterable[Path]) -> tuple[tuple[int, ...], ...]:

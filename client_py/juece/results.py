@@ -17,6 +17,7 @@ class Answer:
     tournament: bool = False  # the options did not fit one prompt, and were played in rounds
     windows: int = 0  # if the state was too long to read at once: in how many overlapping parts it was read
     thresholds: dict[str, float] = field(default_factory=dict)  # of tags: each is given from this probability
+    learnt: bool = False  # the model has learnt from this state, so the answer is no evidence of its accuracy
 
     @property
     def best(self) -> str:

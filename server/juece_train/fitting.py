@@ -21,6 +21,7 @@ from juece_server.engines.interface import Engine, EngineOptions, Plan, Segment
 from juece_server.engines.loading import load_engine
 from juece_server.model.errors import LoadError, load_errors
 from juece_server.model.families.fitted import ABOUT, HEADS, About, Base
+from juece_server.model.learnt import LEARNT, write_learnt
 from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Floats, Read
 from juece_server.model.wording import noul_criteria, option_text
@@ -47,7 +48,7 @@ def fit_model(
     say: Callable[[str], object],
     sources: Sequence[Path] = (),
 ) -> None:
-    if not (output.is_dir() and {path.name for path in output.iterdir()} == {ABOUT, HEADS}):
+    if not (output.is_dir() and {path.name for path in output.iterdir()} == {ABOUT, HEADS, LEARNT}):
         require_new(output)
     rows = list(records)
     questions = _by_question(rows)
@@ -86,6 +87,7 @@ def fit_model(
     with replacing(output.resolve(), folder=True, sources=sources) as draft:
         (draft / ABOUT).write_text(about.model_dump_json(indent=1) + "\n", encoding="utf-8")
         save_file(tensors, draft / HEADS)
+        write_learnt(draft, (row.state for row in rows))
 
 
 def _by_question(rows: Sequence[Record]) -> dict[Ask, list[Record]]:

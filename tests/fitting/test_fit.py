@@ -4,11 +4,13 @@ import re
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from safetensors.numpy import load_file
 from sentence_transformers import SentenceTransformer
 
+import juece
 from juece import Choice, FailedPreconditionError, InvalidArgumentError, Noul, Score, Tags
 from juece.learning import Head
 from juece.requests import as_ask
@@ -18,6 +20,7 @@ from juece_server.model.families import family_of
 from juece_server.model.opening import open_checkpoint
 from tests.families.test_embedding import write
 from tests.fitting.test_learner import TOPICS, noise
+from tests.servers import Server
 
 QUESTIONS = {
     "team": Choice("Who?", dict.fromkeys([*TOPICS, "legal"])),
@@ -68,7 +71,11 @@ def pipeline(fitted, base):
 
 def test_every_type_of_question_is_learnt(fitted, pipeline):
     folder, said = fitted
-    assert sorted(path.name for path in folder.iterdir()) == ["fitted.json", "fitted.safetensors"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "fitted.json",
+        "fitted.safetensors",
+        "learnt.json",
+    ]
     assert [float(one) > 85 for one in re.findall(r"expected accuracy ([\d.]+)%", said)] == [True] * 4
     assert "leaves them out: 'legal'" in said
     for text, expected in {
@@ -150,6 +157,30 @@ def test_learning_from_an_audit_spends_it(tmp_path, base, fitted):
     rows = [[*row, "audit" if n < 12 else "training"] for n, row in enumerate(labelled(20))]
     assert "from an audit: 12" in fit(tmp_path, base, rows, header=[*HEADER, "chosen_for"]).output
     assert "from an audit" not in fitted[1]
+
+
+def test_rows_that_were_learnt_are_no_evidence(tmp_path, fitted):
+    rows = [[f" {text.upper()}!", *labels] for text, *labels in labelled(190)]
+
+    def run(command, rows, *options):
+        with open(tmp_path / "rows.csv", "w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([HEADER, *rows])
+        files = [tmp_path / "rows.csv", "--task", fitted[0].with_name("task.json")]
+        return CliRunner().invoke(main, [command, *map(str, files), "--target", server.target, *options])
+
+    with Server(fitted[0]) as server:
+        for command in "eval", "thresholds":
+            done = run(command, rows[:150])
+            assert (done.exit_code, "learnt from every one" in done.output) == (1, True)
+        done = run("thresholds", rows, "--max-error", "30%", "--json")
+        assert {question["rows"] for question in json.loads(done.stdout)["questions"]} == {40}
+        assert "learnt from them: 150" in done.stderr
+
+
+def test_a_tournament_leaves_them_out_too(fitted, pipeline):
+    task = {"questions": {"team": QUESTIONS["team"]}, "tournament": {"group_size": 3, "keep": 1}}
+    report = juece.evaluate(pd.DataFrame(labelled(160), columns=HEADER), task, pipeline)
+    assert report["overall"]["decisions"] == 10
 
 
 def test_only_an_earlier_fit_is_replaced(tmp_path, base, fitted):

@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from juece.api import Api
-from juece.errors import FailedPreconditionError
+from juece.errors import FailedPreconditionError, InvalidArgumentError
 from juece.evaluation.gold import Span
 from juece.evaluation.perturb import can_shuffle, shuffle
 from juece.evaluation.records import Record, require_checked
@@ -32,7 +33,8 @@ def predict(
 ) -> Run:
     """Ask as the task says, and each choice again under `shuffles` other orders of its options.
 
-    `advance` is called once for each record's questions and once for its types.
+    Rows that the model says it has learnt from are left out. `advance` is called once for each record's
+    questions and once for its types.
     """
     require_checked(records)
     for name in dict.fromkeys(name for record in records for name in record.picked):
@@ -44,10 +46,18 @@ def predict(
     task, info = task or Task(), client.info()
     session = _Session(client, task, info.fingerprint)
     decisions: list[Decision] = []
-    extractions = []
+    extractions, learnt = [], 0
     for some in session.decide([record for record in records if record.gold], shuffles, seed):
         decisions += some
+        learnt += not some
         advance()
+    if learnt and not decisions:
+        raise InvalidArgumentError(
+            "the model has learnt from every one of these rows, so they cannot test it. Label other rows, "
+            "such as a new audit from `juece review`"
+        )
+    if learnt:
+        log.warning("rows left out because the model has learnt from them: %s", f"{learnt:,}")
     for extraction in session.extract([record for record in records if record.types]):
         extractions.append(extraction)
         advance()
@@ -87,6 +97,9 @@ class _Session:
             tries = [next(replies) for _ in range(1 + (shuffles if shuffled(record) else 0))]
             error = next((one for one in tries if isinstance(one, str)), None)
             answered = [one for one in tries if not isinstance(one, str)]
+            if any(answer.learnt for answers in answered for answer in answers.values()):
+                yield []
+                continue
             yield [
                 Decision(
                     **_about(record, record.state),
@@ -123,7 +136,7 @@ class _Session:
         for game in map(
             self._checked, self._client.tournament_stream(games, question, **self._task.tournament)
         ):
-            yield game if isinstance(game, str) else {name: Answer("choice", game.ranking)}
+            yield game if isinstance(game, str) else {name: replace(game.answer, probabilities=game.ranking)}
 
     def _checked(self, reply: StreamItem[R]) -> R | str:
         if reply.result is None:

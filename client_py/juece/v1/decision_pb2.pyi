@@ -76,7 +76,7 @@ class Level(_message.Message):
     def __init__(self, value: _Optional[float] = ..., description: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("name", "probabilities", "confidence", "noul", "choice", "score", "tags", "legend", "tournament", "windows")
+    __slots__ = ("name", "probabilities", "confidence", "noul", "choice", "score", "tags", "legend", "tournament", "windows", "learnt")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +87,7 @@ class Answer(_message.Message):
     LEGEND_FIELD_NUMBER: _ClassVar[int]
     TOURNAMENT_FIELD_NUMBER: _ClassVar[int]
     WINDOWS_FIELD_NUMBER: _ClassVar[int]
+    LEARNT_FIELD_NUMBER: _ClassVar[int]
     name: str
     probabilities: _containers.RepeatedCompositeFieldContainer[Probability]
     confidence: float
@@ -97,7 +98,8 @@ class Answer(_message.Message):
     legend: _containers.RepeatedScalarFieldContainer[str]
     tournament: bool
     windows: int
-    def __init__(self, name: _Optional[str] = ..., probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., confidence: _Optional[float] = ..., noul: _Optional[float] = ..., choice: _Optional[str] = ..., score: _Optional[float] = ..., tags: _Optional[_Union[GivenTags, _Mapping]] = ..., legend: _Optional[_Iterable[str]] = ..., tournament: bool = ..., windows: _Optional[int] = ...) -> None: ...
+    learnt: bool
+    def __init__(self, name: _Optional[str] = ..., probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ..., confidence: _Optional[float] = ..., noul: _Optional[float] = ..., choice: _Optional[str] = ..., score: _Optional[float] = ..., tags: _Optional[_Union[GivenTags, _Mapping]] = ..., legend: _Optional[_Iterable[str]] = ..., tournament: bool = ..., windows: _Optional[int] = ..., learnt: bool = ...) -> None: ...
 
 class GivenTags(_message.Message):
     __slots__ = ("keys", "thresholds")

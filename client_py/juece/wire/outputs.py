@@ -151,6 +151,7 @@ def _write_answer(name: str, answer: Answer) -> pb.Answer:
         legend=answer.legend.values(),
         tournament=answer.tournament,
         windows=answer.windows,
+        learnt=answer.learnt,
         **{answer.type: value},
     )
 
@@ -160,7 +161,9 @@ def _read_answer(message: pb.Answer) -> Answer:
     probabilities = _read_probabilities(message.probabilities)
     legend = dict(zip(probabilities, message.legend, strict=False))
     thresholds = _read_probabilities(message.tags.thresholds) if kind == "tags" else {}
-    return Answer(kind, probabilities, legend, message.tournament, message.windows, thresholds)
+    return Answer(
+        kind, probabilities, legend, message.tournament, message.windows, thresholds, message.learnt
+    )
 
 
 def _write_probabilities(probabilities: dict[str, float]) -> list[pb.Probability]:

@@ -10,7 +10,8 @@ from juece.errors import FailedPreconditionError, InternalError
 from juece.questions import QUESTION_TYPES, QuestionType
 from juece.requests import Ask, Described
 from juece.values import JsonText, quote
-from juece_server.model.checkpoint import Checkpoint, FolderLayout
+from juece_server.model.checkpoint import Checkpoint, FolderLayout, read_settings
+from juece_server.model.learnt import LEARNT, Learnt
 from juece_server.model.limits import check_total, too_long
 from juece_server.model.reads import Network, Read, Task, Tokens
 from juece_server.model.tokenizer import LONG_TEXT, Tokenizer
@@ -96,6 +97,7 @@ class Family(ABC):
         self.config, self.tokenizer = checkpoint.decision, tokenizer
         self.max_length = checkpoint.max_length
         self.extracts = checkpoint.head is not None
+        self.learnt = read_settings(checkpoint.own / LEARNT, Learnt)
         self._recent = lru_cache(2048)(tokenizer.encode)  # questions repeat from request to request
 
     @staticmethod

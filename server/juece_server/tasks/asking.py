@@ -12,6 +12,7 @@ class Asker:
     def __init__(self, family: Family, state: str, scope: str, temperature: float | None = None) -> None:
         self.max_options = family.max_options
         self.decision = family.decision(state, scope)
+        self.learnt = state in family.learnt
         self._temperature = temperature or family.config.temperature
 
     def ask(self, ask: Ask, groups: Sequence[Described], recurs: bool = True) -> Task[list[dict[str, float]]]:

@@ -63,4 +63,4 @@ def answer(asker: Asker, ask: Ask, orders: int = 1) -> Task[Answer]:
     legend = dict(given.options) if ask.type == "score" else {}
     if given is not ask:
         tries = [dict(zip(legend, tries[0].values(), strict=True))]
-    return Answer(ask.type, tries[0], legend, played, asker.decision.windows(ask))
+    return Answer(ask.type, tries[0], legend, played, asker.decision.windows(ask), learnt=asker.learnt)

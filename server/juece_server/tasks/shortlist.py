@@ -61,7 +61,7 @@ def blend(drawn: TournamentResult, decided: DecideResult, trust: float, otherwis
     final = _shares(dict(zip(near, SHARPNESS * ([1 - trust, trust] @ logs), strict=True)))
     return replace(
         drawn,
-        answer=Answer("choice", final, windows=max(answer.windows, drawn.answer.windows)),
+        answer=replace(answer, probabilities=final, windows=max(answer.windows, drawn.answer.windows)),
         ranking=ranking(final, drawn.rounds),
         usage=Usage(
             drawn.usage.input_tokens + decided.usage.input_tokens,

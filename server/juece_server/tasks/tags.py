@@ -40,4 +40,5 @@ def tagged(asker: Asker, ask: Ask, nouls: Sequence[Ask] | None, family: Family) 
         dict(zip(dict(ask.options), found, strict=True)),
         windows=max(map(asker.decision.windows, nouls or [ask])),
         thresholds=family.thresholds(ask) | dict(ask.thresholds),
+        learnt=asker.learnt,
     )

@@ -41,5 +41,5 @@ def play(asker: Asker, ask: Ask, group_size: int, keep: int, seed: int) -> Task[
         rounds.append(Round(groups))
         field = [(key, descriptions[key]) for group in groups for key in group.advanced]
     (final,) = yield from asker.ask(ask, [tuple(field)], not rounds)
-    answer = Answer("choice", final, windows=asker.decision.windows(ask))
+    answer = Answer("choice", final, windows=asker.decision.windows(ask), learnt=asker.learnt)
     return TournamentResult(answer, ranking(final, rounds), tuple(rounds))

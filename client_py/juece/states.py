@@ -1,25 +1,13 @@
 """What the model reads of a row, whether that comes from a file, a pipe or a data set in memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from juece.errors import InvalidArgumentError
-from juece.tables import Layout, Row, Source, Table
+from juece.tables import Table
 from juece.tables.cells import ERROR_VALUES, Unreadable, as_json, is_blank
 from juece.tables.table import TEXT_NAMES, matching
 from juece.values import Json, quote
-
-
-class Batch(Table):
-    """Rows that are in no file."""
-
-    def __init__(self, name: Path, layout: Layout, rows: list[Row]) -> None:
-        super().__init__(Source(name, "", []), layout)
-        self._rows, self.columns = rows, list({key: None for row in rows for key in row.cells})
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self._rows)
 
 
 def text_columns(table: Table) -> list[str]:
@@ -36,11 +24,13 @@ def column(table: Table, name: str) -> str:
 
 def candidates(table: Table, name: str) -> list[str]:
     """The columns that `name` may mean, or the name itself if it is a nested field."""
-    if found := [name] if name in table.columns else matching(table.columns, [name]):
+    if name in table.columns:
+        return [name]
+    found = matching(table.columns, [name])
+    if found or not any(name.startswith(f"{outer}.") for outer in table.columns):
         return found
-    nested = any(name.startswith(f"{outer}.") for outer in table.columns)
     in_memory = not table.source.files  # other batches may have the field
-    return [name] * (nested and (in_memory or any(pick(row.cells, name) is not None for row in table)))
+    return [name] if in_memory or any(pick(row.cells, name) is not None for row in table) else []
 
 
 def pick(cells: Any, name: str) -> Any:

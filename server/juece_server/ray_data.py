@@ -13,8 +13,7 @@ from juece.errors import InvalidArgumentError
 from juece.labelling.columns import Columns, columns_read, windows
 from juece.labelling.routes import Routes
 from juece.results import StreamItem
-from juece.states import Batch
-from juece.tables import Layout
+from juece.tables import Batch, Layout
 from juece.tables.parquet import rows_of
 from juece.task_file import Task
 from juece_server.model.checkpoint import DEFAULT_MODEL

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import juece
 from juece import InvalidArgumentError
 from juece.evaluation.records import read_records
-from juece.task_file import as_task
+from juece.task_file import as_task, load_task
 from juece.values import JsonText
 from juece_cli import main
 from tests.labelling.conftest import chance
@@ -102,14 +102,29 @@ def test_texts_stay_text_and_find_their_rows(desk, run, name):
     run(f"review all.parquet --for audit --output {name}")
     if name.endswith("xlsx"):
         assert {cell.data_type for cell in openpyxl.load_workbook(desk / name).active["B"]} == {"s"}
+    else:
+        assert not any(row["text"].startswith("=") for row in desk.rows(name))
     rows = [row.cells for row in juece.tables.read_table(desk / name)]
-    assert name.endswith("xlsx") or not any(row["text"].startswith("=") for row in rows)
     save(desk / "filled.csv", [r | {"team": "Faults", "text": r["text"].replace("\r", "")} for r in rows])
     labelled = juece.label(
         pd.DataFrame({"text": AWKWARD}), TEAM, model := Model(), checked=desk / "filled.csv"
     )
     assert (
         set(zip(labelled.team, labelled.team_by, strict=True)) == {("faults", "person")} and not model.asked
+    )
+
+
+@pytest.mark.parametrize("name", ["sheet.xlsx", "sheet.csv"])
+def test_a_guard_reaches_no_sheet_and_no_record(desk, run, name):
+    desk.put_texts(formulas := ["=1+1", "@SUM(A1) is broken"])
+    desk.label()
+    run(f"review out.csv --for training --output {name}")
+    rows = read(desk / name) if name.endswith("xlsx") else desk.rows(name)
+    assert name.endswith("csv") or sorted(row["text"] for row in rows) == formulas
+    save(desk / "filled.csv", [row | {"spam": "no"} for row in rows])
+    assert (
+        sorted(one.state for one in read_records(desk / "filled.csv", load_task(desk / "task.json")))
+        == formulas
     )
 
 

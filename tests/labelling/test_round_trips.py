@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import re
 import zipfile
 from xml.sax.saxutils import escape
 
@@ -55,7 +56,8 @@ def random_table(generator):
 def delimited(separator, encoding="utf-8", pack=bytes):
     def save(path, grid, generator):
         quoting = generator.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-        csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerows(grid)
+        guarded = ([re.sub(r"^(?='+\s*=)", "'", cell) for cell in row] for row in grid)
+        csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerows(guarded)
         path.write_bytes(pack(text.getvalue().encode(encoding)))
 
     return save
@@ -155,7 +157,7 @@ def test_a_random_table_comes_back_or_is_refused(tmp_path, name):
         try:
             table, cells = read(folder / name, layout)
             assert cells == records(grid), seed
-            writer_for(output)(table, {"n": str}, verbatim=True).write(output, lambda row: ["x"])
+            writer_for(output)(table, {"n": str}).write(output, lambda row: ["x"])
             assert read(output, layout)[1] == [record | {"n": "x"} for record in records(grid)], seed
         except InvalidArgumentError as error:
             assert any(cause in error.message for cause in CAUSES.split("|")), seed

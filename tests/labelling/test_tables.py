@@ -212,6 +212,19 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
             assert [row[0] for row in csv.reader(file)] == [mark + t for t in ["=text", *risky]] + harmless
 
 
+def test_a_guard_is_no_part_of_the_text(tmp_path):
+    texts = ["=1+1", "'=1+1", "''@SUM(A1)", " =x", "'tis", "'-5", "'"]
+    table = table_of(tmp_path, "\n".join(json.dumps({"text": text, "=n": 1}) for text in texts), "in.jsonl")
+    guarded = read_table(copy(table, tmp_path / "guarded.csv"))
+    assert guarded.columns == ["text", "=n", "n"]
+    for name in "again.csv", "again.xlsx", "again.parquet", "again.jsonl":
+        writer_for(tmp_path / name)(guarded, {"m": int}, verbatim=True).write(
+            tmp_path / name, lambda row: [1]
+        )
+        assert [row["text"] for row in cells(read_table(tmp_path / name))] == texts
+    assert "\n'=1+1," in (tmp_path / "again.csv").read_text()
+
+
 def test_json_lines_are_kept_to_the_letter(tmp_path):
     line = '{"text": "\\u4e2d", "price": 1.10, "long": 0.12345678901234567890123}'
     assert (
@@ -258,10 +271,10 @@ def test_mixed_columns_become_text_in_parquet(tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet", "jsonl"])
 @settings(max_examples=25)
 @given(
-    st.lists(st.text(st.characters(codec="utf-8") | st.sampled_from('",;\t\r\n= '), min_size=1), min_size=1)
+    st.lists(st.text(st.characters(codec="utf-8") | st.sampled_from("\",;\t\r\n= '"), min_size=1), min_size=1)
 )
 def test_any_text_survives(tmp_path_factory, suffix, texts):
     folder, rows = tmp_path_factory.mktemp("trip"), [{"id": "007", "text": text} for text in texts]
     table = table_of(folder, "\n".join(map(json.dumps, rows)), "in.jsonl")
-    again = read_table(copy(table, folder / f"out.{suffix}", verbatim=True), Layout(encoding="utf-8"))
+    again = read_table(copy(table, folder / f"out.{suffix}"), Layout(encoding="utf-8"))
     assert [{"id": row["id"], "text": row["text"]} for row in cells(again)] == rows

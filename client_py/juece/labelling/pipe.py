@@ -14,8 +14,7 @@ from juece.labelling.asking import Judge
 from juece.labelling.labeller import Labeller
 from juece.labelling.run import Job
 from juece.labelling.summary import Summary
-from juece.states import Batch
-from juece.tables import STANDARD, Layout, Row, Table, locate, read_table
+from juece.tables import STANDARD, Batch, Layout, Row, Table, locate, read_table
 from juece.tables.json_rows import line_of, parse_rows
 from juece.tables.table import TEXT_NAMES, matching
 from juece.tables.text import read_lines

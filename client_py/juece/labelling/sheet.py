@@ -10,8 +10,8 @@ from juece.labelling.columns import columns_read
 from juece.labelling.review import Candidate
 from juece.questions import NO_TAGS
 from juece.requests import NO, YES, Ask
-from juece.states import Batch, pick
-from juece.tables import Row, Table, Writer, writer_for
+from juece.states import pick
+from juece.tables import Batch, Row, Table, Writer, writer_for
 from juece.tables.form import Field, Form
 from juece.task_file import Task
 from juece.values import NULL, JsonText, quote

@@ -12,15 +12,30 @@ from typing import Any, cast
 
 from juece.errors import InvalidArgumentError
 from juece.tables.frames import Frame
-from juece.tables.table import Layout, Row, Source, Table, Writer, suffix_of
+from juece.tables.table import Batch, Layout, Row, Source, Table, Writer, suffix_of
 
-__all__ = ["STANDARD", "Layout", "Row", "Source", "Table", "Writer", "locate", "read_table", "writer_for"]
+__all__ = [
+    "STANDARD",
+    "Batch",
+    "Layout",
+    "Row",
+    "Source",
+    "Table",
+    "Writer",
+    "locate",
+    "read_table",
+    "writer_for",
+]
 
 STANDARD = Path("-")  # input or output
 # A format's module is imported only when it is used: pyarrow alone takes 50 MB.
-_WRITTEN = dict.fromkeys((".csv", ".tsv", ".txt"), "delimited") | {".parquet": "parquet", ".xlsx": "excel"}
-_WRITTEN |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_rows")
-_READ = _WRITTEN | dict.fromkeys((".xlsm", ".xls", ".ods"), "excel")
+_BOTH = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "delimited"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_rows"),
+    ".parquet": "parquet",
+}
+_READ = _BOTH | dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook")
+_WRITTEN = _BOTH | {".xlsx": "excel"}
 
 
 def read_table(source: Any, layout: Layout | None = None) -> Table:
@@ -54,9 +69,10 @@ def locate(path: Path, *others: Path) -> Source:
 def _parts(path: Path) -> list[Path]:
     if (path / "_delta_log").exists():
         raise InvalidArgumentError(f"{path} is a Delta table, whose parts may hold deleted rows; export it")
-    pattern = glob.escape(str(path)) + "/**" * path.is_dir() if path.exists() else str(path)
+    pattern = glob.escape(str(path)) if path.exists() else str(path)
+    found = glob.glob(f"{pattern}/**" if path.is_dir() else pattern, recursive=True)
     # Spark and Hive keep files of their own under names such as _SUCCESS and _temporary.
-    found = (name for name in glob.glob(pattern, recursive=True) if "/_" not in name[len(str(path.parent)) :])
+    found = [name for name in found if "/_" not in name[len(str(path.parent)) :]]
     if not (parts := [part for part in map(Path, found) if part.is_file()]):
         raise InvalidArgumentError(f"{path} {'holds no files' if path.exists() else 'does not exist'}")
     return parts

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from juece.tables.excel import OPTIONS, Output
+from juece.tables.excel import Output
 from juece.tables.table import Table
+from juece.tables.workbook import OPTIONS
 
 _PROMPT = 120  # characters; Excel refuses more than 255 UTF-16 units
 
@@ -34,14 +35,12 @@ class Form(Output):
         guide.set_column(1, 1, 90)
         for place, name in enumerate([*self.table.columns, *self.added]):
             if not (field := self._fields.get(name)):
-                self._sheet.set_column(place, place, *((80, wrapped) if name in self._texts else (16,)))
+                width, style = (80, wrapped) if name in self._texts else (16, None)
+                self._sheet.set_column(place, place, width, style)
                 continue
-            for entry, meaning, style in (
-                (name, field.question, bold),
-                *((*o, None) for o in field.options.items()),
-            ):
-                self._write_text(guide, line, 0, entry, style)
-                self._write_text(guide, line, 1, meaning, style)
+            for at, (entry, meaning) in enumerate([(name, field.question), *field.options.items()]):
+                self._write_text(guide, line, 0, entry, None if at else bold)
+                self._write_text(guide, line, 1, meaning, None if at else bold)
                 line += 1
             self._sheet.set_column(place, place, min(max(16, *map(len, field.options)) + 3, 50), blank)
             rule = {

@@ -1,7 +1,6 @@
 """DataFrames of pandas or Polars. Neither is imported before the caller has done so."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any
 
 from juece.errors import InvalidArgumentError
 from juece.tables.table import Layout, Row, Source, Table
-from juece.values import quote
 
 PAGE = 2048  # rows that are Python objects at one time
-_PANDAS = {str: "string", bool: "boolean", int: "Int64", float: "float64", list: "object"}
+_PANDAS: dict[type, Any] = {str: "string", bool: "boolean", int: "Int64", float: "float64", list: "object"}
+_POLARS: dict[type, Any] = {str: str, bool: bool, int: int, float: float, list: None}
 
 
 class Frame(Table):
@@ -29,16 +28,17 @@ class Frame(Table):
                 + "".join(f"; call its .{way}()" for way in ways[:1])
             )
         self._keys = {str(key): key for key in frame.columns}
-        self.columns = list(self._keys)
         if self._is_pandas and frame.columns.nlevels > 1:
             raise self.refuse("the columns have several levels of names; flatten them")
-        for name, times in Counter(map(str, frame.columns)).items():
-            if times > 1:
-                raise self.refuse(f"{times} columns are called {quote(name)}")
+        self.set_columns(list(map(str, frame.columns)))
 
     def read_only(self, fields: list[str]) -> None:
         """From now on, leave out of the rows the columns that hold none of these."""
-        self._keys = {n: k for n, k in self._keys.items() if any(f"{f}.".startswith(f"{n}.") for f in fields)}
+        self._keys = {
+            name: key
+            for name, key in self._keys.items()
+            if any(field == name or field.startswith(f"{name}.") for field in fields)
+        }
 
     def __iter__(self) -> Iterator[Row]:
         rows = self._frame.iloc if self._is_pandas else self._frame
@@ -56,8 +56,7 @@ class Frame(Table):
     def widened(self, added: Mapping[str, type], rows: Iterable[list[Any]]) -> Any:
         """A new frame of the same kind, with these cells after each row's own."""
         library, rows = self._library, iter(rows)
-        pages = [self._page(added, page) for page in iter(lambda: list(islice(rows, PAGE)), [])]
-        pages = pages or [self._page(added, [])]
+        pages = [self._page(added, list(islice(rows, PAGE))) for _ in range(0, len(self._frame) or 1, PAGE)]
         if not self._is_pandas:
             return self._frame.hstack(library.concat(pages, how="vertical_relaxed"))
         wider = library.concat([self._frame, library.concat(pages).set_axis(self._frame.index)], axis=1)
@@ -65,10 +64,9 @@ class Frame(Table):
         return wider
 
     def _page(self, added: Mapping[str, type], rows: list[list[Any]]) -> Any:
-        library, columns = self._library, {}
+        library, dtypes, columns = self._library, _PANDAS if self._is_pandas else _POLARS, {}
         for place, (name, kind) in enumerate(added.items()):
-            dtype = _PANDAS[kind] if self._is_pandas else None if kind is list else kind
-            columns[name] = library.Series([row[place] for row in rows], dtype=dtype)
+            columns[name] = library.Series([row[place] for row in rows], dtype=dtypes[kind])
         return library.DataFrame(columns)
 
 

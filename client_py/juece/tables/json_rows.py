@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +14,9 @@ from juece.tables.text import MAX_LINE, find_encoding, naming_faults, open_file,
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BREAK = re.compile(r"[\r\n]\s*")  # never inside a string
-_START, _AFTER = re.compile(r"\ufeff?\s*\[\s*"), re.compile(r"\s*(,\s*(?=\S)|(?=\]\s*\Z))")
+_START = re.compile(r"\ufeff?\s*\[\s*")  # of an array
+_AFTER = re.compile(r"\s*(,\s*(?=\S)|(?=\]\s*\Z))")  # an element: up to the next one, or to the array's end
+_BLOCK = 1 << 16  # characters that are read at once
 _decode = json.JSONDecoder(object_pairs_hook=values.unique).decode
 _skip = json.JSONDecoder(parse_int=str).raw_decode
 
@@ -23,42 +25,48 @@ class Input(Table):
     def __init__(self, source: Source, layout: Layout) -> None:
         super().__init__(source, layout)
         self._encoding = layout.encoding or find_encoding(source.files[0], self.path)
-        keys: dict[str, Any] = {}
-        first = row = None
+        with self._open() as file:
+            self._is_array = bool(_START.match(file.read(_BLOCK)))
+        keys: dict[str, None] = {}
+        first, count = None, 0
         for row in self:
-            first = first or row
+            first, count = first or row, count + 1
             keys.update(dict.fromkeys(row.cells))
             if len(keys) > MAX_COLUMNS:
                 raise self.refuse(f"the rows have more than {MAX_COLUMNS:,} different keys")
-        if first and source.suffix == ".json" and not self._is_array and (first.error or first is row):
+        if first and source.suffix == ".json" and not self._is_array and (first.error or count == 1):
             raise self.refuse("a .json file must hold an array of rows, or several rows with one a line")
         if not keys:
-            cause = first and first.error and f"line {first.number:,}: {first.error}"
-            raise self.refuse(cause or "the table is empty")
+            raise self.refuse(
+                f"line {first.number:,}: {first.error}" if first and first.error else "the table is empty"
+            )
         self.columns = list(keys)
 
+    @contextmanager
+    def _open(self) -> Iterator[IO[str]]:
+        encoding = self._encoding
+        with naming_faults(self.path, encoding), open_file(self.source.files[0], "rt", encoding) as file:
+            yield file
+
     def __iter__(self) -> Iterator[Row]:
-        path, encoding = self.source.files[0], self._encoding
-        with naming_faults(self.path, encoding), open_file(path, "rt", encoding) as file:
-            self._is_array = bool(_START.match(file.read(1 << 16)))
-            file.seek(0)
-            rows = self._elements(file) if self._is_array else read_lines(file, self.path, encoding)
-            yield from parse_rows(rows)
+        with self._open() as file:
+            lines = self._elements(file) if self._is_array else read_lines(file, self.path, self._encoding)
+            yield from parse_rows(lines)
 
     def _elements(self, file: IO[str]) -> Iterator[str]:
         """Each element as it is written, on one line. Only a little of the array is held at a time."""
-        held, at, number, ended = _START.sub("", file.read(1 << 16), 1), 0, 1, False
+        held, at, number, ended = _START.sub("", file.read(_BLOCK), 1), 0, 1, False
         while not held.startswith("]", at):
             after = None
             with suppress(ValueError, RecursionError):
                 after = _AFTER.match(held, _skip(held, at)[1])
-            if after and (ended or "," in after[0]):
+            if after and (ended or "," in after[0]):  # or more may follow what looks like the end
                 yield _BREAK.sub("", held[at : after.start()])
                 at, number = after.end(), number + 1
             elif ended or len(held) - at > MAX_LINE:
                 raise self.refuse(f"the JSON array is not valid, or too long, at row {number:,}")
             else:
-                more = file.read(max(len(held) - at, 1 << 16))
+                more = file.read(max(len(held) - at, _BLOCK))
                 held, at, ended = (held[at:] + more).lstrip(), 0, not more
 
 
@@ -103,10 +111,11 @@ def line_of(row: Row, added: dict[str, Any]) -> str:
 
 class Output(Writer):
     def write(self, path: Path, answer: Callable[[Row], list[Any]]) -> None:
-        array = suffix_of(path) == ".json"
         lines = (line_of(row, dict(zip(self.added, answer(row), strict=True))) for row in self.table)
         with open_file(path, "wt", "utf-8") as file:
-            if array:
+            if suffix_of(path) == ".json":
                 file.write(f"[\n{next(lines, '')}")
-            file.writelines(f",\n{line}" if array else f"{line}\n" for line in lines)
-            file.write("\n]\n" * array)
+                file.writelines(f",\n{line}" for line in lines)
+                file.write("\n]\n")
+            else:
+                file.writelines(f"{line}\n" for line in lines)

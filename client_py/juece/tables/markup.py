@@ -5,8 +5,8 @@ from collections import defaultdict
 from io import StringIO
 from itertools import product
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import iterparse, parse
+from typing import IO, Any, TypeAlias
+from xml.etree.ElementTree import Element, iterparse, parse
 from zipfile import ZipFile
 
 import xlrd
@@ -14,87 +14,25 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 
 from juece.tables.cells import Unreadable
 
-_TABLE, _OFFICE = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "office"))
-_LONG = re.compile(r"\d{16,}").fullmatch
-_COUNTS = ("columns-repeated", "rows-spanned", "columns-spanned")
+Code: TypeAlias = str | int  # a number format, or the number of one of Excel's own
+Place: TypeAlias = tuple[int, int]  # a row and a column, from 0
+
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
+_HREF = "{http://www.w3.org/1999/xlink}href"
+_OWN_FORMATS = 59  # Excel's are numbered below this
+_LONG = re.compile(r"\d{16,}")
 
 
 class Markup:
-    """Rows and columns count from 0. A format is a code, or the number of one of Excel's own."""
-
-    def __init__(self, path: Path, name: str, index: int) -> None:
-        self.formats: defaultdict[int, dict[int, Any]] = defaultdict(dict)  # by column, then row
+    def __init__(self) -> None:
+        self.formats: defaultdict[int, dict[int, Code]] = defaultdict(dict)  # by column, then row
         self.values: defaultdict[int, dict[int, Any]] = defaultdict(dict)  # by row, in place of calamine's
-        self.links: dict[tuple[int, int], str] = {}
-        self.merges: list[Any] = []  # only an OpenDocument's
-        self.cells = self.height = self.width = self.uncomputed = 0
-        {".xls": self._xls, ".ods": self._ods}.get(path.suffix.lower(), self._xlsx)(path, name, index)
+        self.links: dict[Place, str] = {}
+        self.merges: list[tuple[Place, Place]] = []  # only an OpenDocument's
+        self.cells = self.height = self.width = self.uncomputed = 0  # only an .xlsx's
 
-    def _xlsx(self, path: Path, name: str, index: int) -> None:
-        def part(name: str) -> Any:  # whose folder, case and slashes differ among programs
-            found = (one for one in book.namelist() if f"/{one}".replace("\\", "/").lower().endswith(name))
-            return next(map(book.open, found), StringIO("<absent/>"))
-
-        def find(name: str, query: str) -> list[dict[str, str]]:
-            nodes = parse(part(name)).iterfind(query)
-            return [{key.rpartition("}")[2]: value for key, value in node.items()} for node in nodes]
-
-        book, row = ZipFile(path), -1
-        (own,) = (one["id"] for one in find("/workbook.xml", ".//{*}sheet") if one["name"] == name)
-        (target,) = (one["Target"] for one in find("/workbook.xml.rels", "*") if one["Id"] == own)
-        custom = {one["numFmtId"]: one["formatCode"] for one in find("/styles.xml", "{*}numFmts/*")}
-        ids = (one.get("numFmtId", "0") for one in find("/styles.xml", "{*}cellXfs/*"))
-        codes = {str(style): custom.get(one) or int(one) for style, one in enumerate(ids)}
-        # Libraries that cannot compute store 0, and ask the spreadsheet to work it out.
-        stale = any(one.get("fullCalcOnLoad") == "1" for one in find("/workbook.xml", "{*}calcPr"))
-        for _, node in iterparse(part("/" + target.lstrip("./").lower())):
-            if node.tag.endswith("}row"):
-                row, column, space = int(node.get("r") or row + 2) - 1, -1, node.tag[:-3]
-                for cell in node:
-                    column = xl_cell_to_rowcol(place)[1] if (place := cell.get("r")) else column + 1
-                    if len(cell):
-                        self._xlsx_cell(row, column, cell, space, codes.get(cell.get("s", "0")), stale)
-                node.clear()
-
-    def _xlsx_cell(self, row: int, column: int, cell: Any, space: str, code: Any, stale: bool) -> None:
-        self.cells, self.height, self.width = self.cells + 1, row + 1, max(self.width, column + 1)
-        stored, formula = cell.findtext(space + "v") or "", cell.findtext(space + "f")
-        self._note(row, column, code, formula or "")
-        if formula is not None and (stored in ("", "0") if stale else not stored and cell.get("t") != "str"):
-            self.values[row][column] = Unreadable(f"={formula}").because("a formula with no stored result")
-            self.uncomputed += 1
-        elif cell.get("t", "n") == "n" and (_LONG(stored) or (code and stored[:1] == "-")):
-            # calamine would round a long id, and drop the sign of a time.
-            self.values[row][column] = int(stored) if stored.isdecimal() else float(stored)
-
-    def _xls(self, path: Path, name: str, index: int) -> None:
-        book = xlrd.open_workbook(path, StringIO(), use_mmap=False, formatting_info=True, ragged_rows=True)
-        sheet, keys = book.sheet_by_name(name), [style.format_key for style in book.xf_list]
-        codes = [key if key < 59 else book.format_map[key].format_str for key in keys]
-        for row, column, cell in ((r, *one) for r in range(sheet.nrows) for one in enumerate(sheet.row(r))):
-            self._note(row, column, codes[cell.xf_index])
-            if cell.ctype == xlrd.XL_CELL_DATE and cell.value < 0:
-                self.values[row][column] = cell.value
-        self.links = {at: str(link.url_or_path) for at, link in sheet.hyperlink_map.items()}
-
-    def _ods(self, path: Path, name: str, index: int) -> None:
-        book, row = ZipFile(path), 0
-        for _, node in iterparse(book.open("content.xml")):
-            index -= node.tag == _TABLE + "table"
-            if node.tag == _TABLE + "table-row":
-                count = 0 if index else int(node.get(_TABLE + "number-rows-repeated", 1))
-                rows, column = range(row, row := row + count), 0
-                for cell in node:
-                    count, down, across = (int(cell.get(f"{_TABLE}number-{one}", 1)) for one in _COUNTS)
-                    columns = range(column, column := column + count)
-                    for at in product(rows, columns) if len(cell) else ():
-                        self._note(*at, _code_of(cell), cell.get(_TABLE + "formula", ""))
-                        self.merges += [(at, (at[0] + down - 1, at[1] + across - 1))] * (down * across > 1)
-                        for anchor in cell.findall("{*}p/{*}a")[:1]:
-                            self.links[at] = anchor.get("{http://www.w3.org/1999/xlink}href", "")
-                node.clear()
-
-    def _note(self, row: int, column: int, code: Any, formula: str = "") -> None:
+    def note(self, row: int, column: int, code: Code | None, formula: str = "") -> None:
         if code:
             self.formats[column][row] = code
         if "HYPERLINK(" in formula:
@@ -102,9 +40,113 @@ class Markup:
             self.links[row, column] = literal[1] if literal else "computed"
 
 
-def _code_of(cell: Any) -> str | None:
+def read_markup(path: Path, name: str, index: int) -> Markup:
+    """Of the sheet with this name and place in the workbook."""
+    if path.suffix.lower() == ".xls":
+        return _Xls(path, name)
+    with ZipFile(path) as book:
+        return _Ods(book, index) if path.suffix.lower() == ".ods" else _Xlsx(book, name)
+
+
+class _Xlsx(Markup):
+    def __init__(self, book: ZipFile, name: str) -> None:
+        super().__init__()
+        self._book = book
+        (own,) = (one["id"] for one in self._find("/workbook.xml", ".//{*}sheet") if one["name"] == name)
+        (target,) = (one["Target"] for one in self._find("/workbook.xml.rels", "*") if one["Id"] == own)
+        custom = {one["numFmtId"]: one["formatCode"] for one in self._find("/styles.xml", "{*}numFmts/*")}
+        ids = (one.get("numFmtId", "0") for one in self._find("/styles.xml", "{*}cellXfs/*"))
+        self._codes = {str(style): custom.get(one) or int(one) for style, one in enumerate(ids)}
+        # Libraries that cannot compute store 0, and ask the spreadsheet to work it out.
+        self._stale = any(
+            one.get("fullCalcOnLoad") == "1" for one in self._find("/workbook.xml", "{*}calcPr")
+        )
+        row = -1
+        for _, node in iterparse(self._part("/" + target.lstrip("./").lower())):
+            if node.tag.endswith("}row"):
+                row = int(number) - 1 if (number := node.get("r")) else row + 1
+                column, namespace = -1, node.tag.removesuffix("row")
+                for cell in node:
+                    column = xl_cell_to_rowcol(place)[1] if (place := cell.get("r")) else column + 1
+                    if len(cell):
+                        self._read_cell(row, column, cell, namespace)
+                node.clear()
+
+    def _part(self, ending: str) -> IO[Any]:
+        """A part's folder, case and slashes differ among programs."""
+        for name in self._book.namelist():
+            if f"/{name}".replace("\\", "/").lower().endswith(ending):
+                return self._book.open(name)
+        return StringIO("<absent/>")
+
+    def _find(self, part: str, query: str) -> list[dict[str, str]]:
+        """The attributes of some nodes, without their namespaces."""
+        nodes = parse(self._part(part)).iterfind(query)
+        return [{key.rpartition("}")[2]: value for key, value in node.items()} for node in nodes]
+
+    def _read_cell(self, row: int, column: int, cell: Element, namespace: str) -> None:
+        self.cells, self.height, self.width = self.cells + 1, row + 1, max(self.width, column + 1)
+        stored, formula = cell.findtext(namespace + "v") or "", cell.findtext(namespace + "f")
+        code, kind = self._codes.get(cell.get("s", "0")), cell.get("t", "n")
+        self.note(row, column, code, formula or "")
+        no_result = stored in ("", "0") if self._stale else not stored and kind != "str"
+        if formula is not None and no_result:
+            self.values[row][column] = Unreadable(f"={formula}").because("a formula with no stored result")
+            self.uncomputed += 1
+        elif kind == "n" and (_LONG.fullmatch(stored) or (code and stored.startswith("-"))):
+            # calamine would round a long id, and drop the sign of a time.
+            self.values[row][column] = int(stored) if stored.isdecimal() else float(stored)
+
+
+class _Xls(Markup):
+    def __init__(self, path: Path, name: str) -> None:
+        super().__init__()
+        book = xlrd.open_workbook(path, StringIO(), use_mmap=False, formatting_info=True, ragged_rows=True)
+        sheet, keys = book.sheet_by_name(name), [style.format_key for style in book.xf_list]
+        codes = [key if key < _OWN_FORMATS else book.format_map[key].format_str for key in keys]
+        for row, cells in enumerate(sheet.get_rows()):
+            for column, cell in enumerate(cells):
+                self.note(row, column, codes[cell.xf_index])
+                if cell.ctype == xlrd.XL_CELL_DATE and cell.value < 0:
+                    self.values[row][column] = cell.value
+        self.links = {place: str(link.url_or_path) for place, link in sheet.hyperlink_map.items()}
+
+
+class _Ods(Markup):
+    """One node stands for a run of equal rows, or of equal cells."""
+
+    def __init__(self, book: ZipFile, index: int) -> None:
+        super().__init__()
+        sheet, rows = 0, range(0)
+        for _, node in iterparse(book.open("content.xml")):
+            if node.tag == _TABLE + "table":
+                sheet += 1
+            elif node.tag == _TABLE + "table-row":
+                if sheet == index:
+                    rows = range(rows.stop, rows.stop + _count(node, "rows-repeated"))
+                    self._read_rows(rows, node)
+                node.clear()
+
+    def _read_rows(self, rows: range, node: Element) -> None:
+        columns = range(0)
+        for cell in node:
+            columns = range(columns.stop, columns.stop + _count(cell, "columns-repeated"))
+            down, across = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
+            for row, column in product(rows, columns) if len(cell) else ():
+                self.note(row, column, _code_of(cell), cell.get(_TABLE + "formula", ""))
+                if down > 1 or across > 1:
+                    self.merges.append(((row, column), (row + down - 1, column + across - 1)))
+                if (anchor := cell.find("{*}p/{*}a")) is not None:
+                    self.links[row, column] = anchor.get(_HREF, "")
+
+
+def _count(node: Element, what: str) -> int:
+    return int(node.get(f"{_TABLE}number-{what}", 1))
+
+
+def _code_of(cell: Element) -> str | None:
     """An Excel format that shows an id, a percentage or a price as this OpenDocument cell does."""
-    kind, shown = cell.get(_OFFICE + "value-type"), cell.findtext("{*}p") or ""
+    kind, shown = cell.get(_OFFICE + "value-type", ""), cell.findtext("{*}p") or ""
     before, digits, after = re.split(r"(\d(?:.*\d)?|$)", shown.lstrip("-"), maxsplit=1)
     if kind == "float" and re.fullmatch(r"0[\d -]+", digits):
         return f'"{before}"{re.sub("[1-9]", "0", digits)}"{after}"'

@@ -1,12 +1,13 @@
 """Parquet, in one file or in parts."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -23,6 +24,8 @@ MAX_FIELDS = 1000  # of a struct; an object with more is a map
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32(), time: pa.time64("us")}
 _TYPES |= {datetime: pa.timestamp("us"), timedelta: pa.duration("us")}
+
+Arrays: TypeAlias = tuple[list[Any], list[Row]]  # a batch's columns, and the same as rows
 
 
 class Input(Table):
@@ -42,13 +45,16 @@ class Input(Table):
     def _keys(self, path: Path, file: Any) -> dict[str, str | None]:
         """The columns that are in the names of a part's folders, as in year=2026."""
         folders = path.parent.parts if self.source.files != [self.path] else ()
-        keys = {name.partition("=")[0]: unquote(name.partition("=")[2]) for name in folders if "=" in name}
-        return {k: None if v == _NULL else v for k, v in keys.items() if k not in file.schema_arrow.names}
+        return {
+            key: None if value == _NULL else unquote(value)
+            for key, value in (name.split("=", 1) for name in folders if "=" in name)
+            if key not in file.schema_arrow.names
+        }
 
     def __iter__(self) -> Iterator[Row]:
         return (row for _, rows in self.batches() for row in rows)
 
-    def batches(self) -> Iterator[tuple[list[Any], list[Row]]]:
+    def batches(self) -> Iterator[Arrays]:
         done = 0
         for path in self.source.files:
             with _open(path, self._unit) as file:
@@ -75,7 +81,9 @@ def _outgrows_nanoseconds(path: Path) -> bool:
     """Spark's INT96 times reach the year 9999, and nanoseconds wrap round after 2262."""
     with _open(path, "ns") as fine, _open(path, "us") as coarse:
         names = [leaf.path.partition(".")[0] for leaf in fine.schema if leaf.physical_type == "INT96"]
-        pairs = zip(*(one.iter_batches(columns=names) for one in (fine, coarse) if names), strict=True)
+        if not names:
+            return False
+        pairs = zip(fine.iter_batches(columns=names), coarse.iter_batches(columns=names), strict=True)
         return any(not ns.cast(us.schema, safe=False).equals(us) for ns, us in pairs)
 
 
@@ -92,7 +100,10 @@ def _values(array: Any) -> Any:
         return array.to_pylist()
     # Python's times end at microseconds, so a finer one is text.
     parts = [(None, 0) if n is None else divmod(n, 1000) for n in array.cast(pa.int64()).to_pylist()]
-    coarse = pa.timestamp("us", kind.tz) if hasattr(kind, "tz") else pa.type_for_alias(f"{kind}"[:-3] + "us]")
+    if pa.types.is_timestamp(kind):
+        coarse = pa.timestamp("us", kind.tz)
+    else:
+        coarse = _TYPES[timedelta if pa.types.is_duration(kind) else time]
     times = pa.array([micros for micros, _ in parts], coarse).to_pylist()
     return [_finer(value, nanos) if nanos else value for value, (_, nanos) in zip(times, parts, strict=True)]
 
@@ -120,17 +131,21 @@ class Output(Writer):
             writer.write_table(pa.Table.from_batches(group, schema))
 
 
-def _as_arrow(table: Table) -> tuple[Any, Iterator[tuple[list[Any], list[Row]]]]:
-    """A schema, and the table's batches as arrays and as rows."""
-    shapes, source = {name: _Shape() for name in table.columns}, iter(table)
+def _as_arrow(table: Table) -> tuple[Any, Iterator[Arrays]]:
+    """A schema that fits every row, and the table's batches."""
+    shapes = {name: _Shape() for name in table.columns}
     for row in table:
         for name, value in row.cells.items():
             shapes[name].add(value)
     if mixed := [name for name, shape in shapes.items() if shape.type() is None]:
         table.report(f"columns that no Parquet type fits are written as text: {quote(mixed)}")
     schema = pa.schema((name, pa.string() if name in mixed else one.type()) for name, one in shapes.items())
-    pages = iter(lambda: list(islice(source, BATCH_ROWS)), [])
-    return schema, (([_array([r.cells.get(f.name) for r in p], f.type) for f in schema], p) for p in pages)
+
+    def batches(source: Iterator[Row]) -> Iterator[Arrays]:
+        while rows := list(islice(source, BATCH_ROWS)):
+            yield [_array([row.cells.get(field.name) for row in rows], field.type) for field in schema], rows
+
+    return schema, batches(iter(table))
 
 
 class _Shape:
@@ -138,7 +153,7 @@ class _Shape:
 
     def __init__(self) -> None:
         self.kinds: set[type] = set()
-        self.inner: dict[str | None, _Shape] = {}  # by key; a list's items have none
+        self.inner: defaultdict[str | None, _Shape] = defaultdict(_Shape)  # by key; a list's items have none
         self.greatest = 0
 
     def add(self, value: Any) -> None:
@@ -147,9 +162,10 @@ class _Shape:
             self.greatest = max(self.greatest, abs(value))
         elif (kind is dict or kind is list) and len(self.inner) <= MAX_FIELDS:
             for key, item in value.items() if kind is dict else ((None, item) for item in value):
-                (self.inner.get(key) or self.inner.setdefault(key, _Shape())).add(item)
+                self.inner[key].add(item)
 
     def type(self) -> Any:
+        """None if there is none."""
         kinds = {str if issubclass(kind, str) else kind for kind in self.kinds - {type(None)}} or {str}
         inner = {key: shape.type() for key, shape in self.inner.items()}
         if self.greatest > (2**53 if float in kinds else 2**63 - 1) or None in inner.values():
@@ -158,7 +174,8 @@ class _Shape:
             return pa.list_(inner.get(None, pa.string()))
         if kinds == {dict}:
             return pa.struct(inner) if 0 < len(inner) <= MAX_FIELDS else None
-        kinds -= {int} if float in kinds else set()
+        if float in kinds:
+            kinds.discard(int)
         return _TYPES.get(kinds.pop(), pa.string()) if len(kinds) == 1 else None
 
 

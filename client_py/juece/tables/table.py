@@ -4,6 +4,7 @@ import codecs
 import logging
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,11 +69,28 @@ class Table(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Row]: ...
 
+    def set_columns(self, names: list[str]) -> None:
+        for name, times in Counter(names).items():
+            if times > 1:
+                raise self.refuse(f"{times} columns are called {quote(name)}{self.advice}")
+        self.columns = names
+
     def refuse(self, cause: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"{self.path}: {cause}")
 
     def report(self, note: str) -> None:
         log.warning("%s: %s", self.path, note)
+
+
+class Batch(Table):
+    """Rows that are in no file."""
+
+    def __init__(self, name: Path, layout: Layout, rows: list[Row]) -> None:
+        super().__init__(Source(name, "", []), layout)
+        self._rows, self.columns = rows, list({key: None for row in rows for key in row.cells})
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._rows)
 
 
 class Writer(ABC):

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 from juece.api import Api
 from juece.errors import InvalidArgumentError
 from juece.labelling.columns import columns_read
-from juece.labelling.labeller import Labeller, Options
+from juece.labelling.labeller import Labeller
+from juece.labelling.options import Options
 from juece.labelling.routes import Routes
 from juece.labelling.state import State
 from juece.progress import progress
@@ -46,7 +47,8 @@ def label(
     `state` names a file in which to keep the answers, so that an interrupted call goes on where it stopped.
     """
     table, task = Frame(frame, _layout(text)), _task(task, client)
-    sheets = tuple(checked) if isinstance(checked, list | tuple) else (checked,) * (checked is not None)
+    if not isinstance(checked, list | tuple):
+        checked = [] if checked is None else [checked]
     try:
         limits = tuple((name, low, high) for name, (low, high) in mapping(bands or {}, "`bands`").items())
     except (TypeError, ValueError):
@@ -56,11 +58,12 @@ def label(
     contents = hashlib.sha256()
     for row in table if state else ():
         contents.update(repr(row.cells).encode())
-    options = Options(routes, prefix, False, sheets, agreement, level)
+    options = Options(routes, prefix, checked=tuple(checked), agreement=agreement, level=level)
     labeller = Labeller(client, task, table, options, contents.hexdigest())
     with closing(State(Path(state) if state else None)) as answers:
         if answers.get("options"):
-            labeller.check_same(answers, f"the run in {state}", "name another `state`, or delete that one")
+            advice = "name another `state`, or delete that one"
+            labeller.identity.check(answers, f"the run in {state}", advice)
         added = labeller.answer(answers)
         labelled: F = table.widened(added, (labeller.stored(answers, row) for row in table))
     print(*labeller.summary.lines(), sep="\n", file=sys.stderr)

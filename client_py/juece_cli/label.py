@@ -9,7 +9,7 @@ import click
 
 from juece.client import Client
 from juece.errors import JueceError
-from juece.labelling.labeller import Options
+from juece.labelling.options import Options
 from juece.labelling.pipe import label_to_stdout
 from juece.labelling.routes import Routes
 from juece.labelling.run import Job, Run
@@ -84,6 +84,6 @@ def _label_to_file(client: Client, job: Job) -> Summary:
     except (JueceError, OSError, sqlite3.Error) as error:
         cause = f"{job.state}: {error}" if isinstance(error, sqlite3.Error) else str(error)
         kept = job.state.exists() and not job.output.exists()
-        raise JueceError(cause + f"\nThe answers so far are in {job.state}." * kept) from None
+        raise JueceError(f"{cause}\nThe answers so far are in {job.state}." if kept else cause) from None
     click.echo(f"{job.output} is complete.")
     return summary

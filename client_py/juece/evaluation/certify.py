@@ -18,6 +18,7 @@ from scipy.signal import convolve
 from scipy.stats import nbinom
 
 from juece.errors import InvalidArgumentError
+from juece.evaluation.metrics import from_the_top
 from juece.evaluation.runs import Decision, Run
 from juece.requests import Ask
 from juece.routing import Certificate, Thresholds
@@ -33,9 +34,7 @@ def certify(
     if not (0 < max_error < 1 and 0 < level < 1):
         raise InvalidArgumentError("the error rate and the level must be above 0 and below 1")
     rows = len(confidences)
-    falling, places, counts = np.unique(np.negative(confidences), False, True, True)
-    values, accepted = -falling, counts.cumsum()
-    right = np.bincount(places, correct).cumsum().astype(int)
+    values, accepted, right = from_the_top(confidences, correct)
     allowed, needed = boundary(rows, max_error, level)
     enough = np.append(needed, rows + 1)[np.searchsorted(allowed, accepted - right)]
     passing = np.flatnonzero((right >= enough) & (values >= 0))
@@ -74,9 +73,10 @@ def boundary(rows: int, max_error: float, level: float) -> tuple[Any, Any]:
         return corners(risk)
     for _ in range(14):
         middle = math.sqrt(safe * unsafe)
-        safe, unsafe = (
-            (middle, unsafe) if _chance_to_reach(*corners(middle), max_error) <= risk else (safe, middle)
-        )
+        if _chance_to_reach(*corners(middle), max_error) <= risk:
+            safe = middle
+        else:
+            unsafe = middle
     return corners(safe)
 
 
@@ -134,6 +134,7 @@ def _certify_tags(
     ask: Ask, rows: Iterable[Decision], max_error: float, level: float
 ) -> dict[str, Certificate]:
     """Giving or not giving each tag, as if it were a noul."""
+    # For each row: how sure it is of each tag, the tags of its label, and those of its answer.
     seen = [({}, (), ()) if one.error is not None else (one.answer.confidences, *one.keys) for one in rows]
     return {
         key: certify(

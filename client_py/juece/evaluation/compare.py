@@ -37,7 +37,7 @@ def compare(run: Run, baseline: Run, seed: int = 0) -> dict[str, Any]:
         ("micro_f1", [(new.parent, tag_counts(new), tag_counts(old)) for new, old in tagged]),
         ("span_f1", [(new.parent, span_counts(new), span_counts(old)) for new, old in extractions]),
     ):
-        ratios[name] = [(parent, (2 * a, b + c, 2 * d, e + f)) for parent, (a, b, c), (d, e, f) in counts]
+        ratios[name] = [(parent, (*_f1_terms(*now), *_f1_terms(*then))) for parent, now, then in counts]
     turned = Counter((old.correct, new.correct) for new, old in decisions if new.hard)
     return {
         "baseline": {"model": baseline.model, "fingerprint": baseline.fingerprint, "orders": baseline.orders},
@@ -48,6 +48,10 @@ def compare(run: Run, baseline: Run, seed: int = 0) -> dict[str, Any]:
         "broken": turned[True, False],
         "metrics": {name: _change(terms, seed) for name, terms in ratios.items() if terms},
     }
+
+
+def _f1_terms(right: int, given: int, wanted: int) -> tuple[int, int]:
+    return 2 * right, given + wanted
 
 
 def _pairs(new: Sequence[C], old: Sequence[C], labelled: Callable[[C], Hashable]) -> list[tuple[C, C]]:

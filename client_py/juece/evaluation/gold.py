@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from juece import values
@@ -33,10 +33,8 @@ def as_distribution(gold: Any, ask: Ask) -> dict[str, float]:
         return {key: 0.0 for key, _ in ask.options} | _tags(gold, ask)
     if not isinstance(gold, Mapping):
         return {_option(gold, ask): 1.0}
-    if isinstance(gold.get("probabilities"), Mapping):
-        gold = gold["probabilities"]
     where = f"the soft label of question {quote(ask.name)}"
-    shares = {_option(key, ask): check_share(p, where) for key, p in gold.items() if p is not None}
+    shares = {_option(key, ask): check_share(p, where) for key, p in _shares(gold).items() if p is not None}
     total = sum(shares.values())
     if not math.isclose(total, 1, abs_tol=0.0101):  # thirds may be written as 0.33
         raise InvalidArgumentError(f"{where} adds up to {total:g}, not 1")
@@ -46,31 +44,39 @@ def as_distribution(gold: Any, ask: Ask) -> dict[str, float]:
 def _tags(gold: Any, ask: Ask) -> dict[str, float]:
     """From a list, a cell that lists them, or each tag's probability."""
     if isinstance(gold, Mapping):
-        gold = gold["probabilities"] if isinstance(gold.get("probabilities"), Mapping) else gold
         where = f"the soft label of question {quote(ask.name)}"
-        shares = ((key, float(p) if isinstance(p, bool) else p) for key, p in gold.items() if p is not None)
-        return {_option(key, ask): check_share(share, where) for key, share in shares}
-    if not isinstance(gold, list | tuple):
-        keys, text = {_plain(key) for key, _ in ask.options}, as_text(gold).strip()
-        if text[:1] + text[-1:] in ("[]", "()", "{}") and _plain(text) not in keys:  # a list saved as text
-            text = re.sub(r"""['"]\s*,?\s*['"]""", ",", text[1:-1]).strip("'\", ")
-        parts = re.split("[,，]", text)
-        gold = [
-            one for part in parts for one in ([part] if _plain(part) in keys else _BETWEEN_TAGS.split(part))
-        ]
-    listed = [one for one in gold if _plain(one)]
+        return {
+            _option(key, ask): check_share(float(share) if isinstance(share, bool) else share, where)
+            for key, share in _shares(gold).items()
+            if share is not None
+        }
+    parts = gold if isinstance(gold, list | tuple) else _split_tags(as_text(gold).strip(), ask)
+    listed = [one for one in parts if _plain(one)]
     return {} if [*map(_plain, listed)] == [NO_TAGS] else {_option(one, ask): 1.0 for one in listed}
+
+
+def _split_tags(cell: str, ask: Ask) -> Iterator[str]:
+    keys = {_plain(key) for key, _ in ask.options}
+    if cell[:1] + cell[-1:] in ("[]", "()", "{}") and _plain(cell) not in keys:  # a list saved as text
+        cell = re.sub(r"""['"]\s*,?\s*['"]""", ",", cell[1:-1]).strip("'\", ")
+    for part in re.split("[,，]", cell):
+        yield from [part] if _plain(part) in keys else _BETWEEN_TAGS.split(part)
+
+
+def _shares(gold: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Those of a soft label, which may have the form of a whole answer."""
+    return inner if isinstance(inner := gold.get("probabilities"), Mapping) else gold
 
 
 def from_cell(cell: Any, ask: Ask) -> Any:
     """In a column of its own, a score may also be given by its level's description, or as in "1: awful"."""
     if ask.type != "score":
         return cell
-    typed = _plain(cell)
+    typed, level = _plain(cell), _level(cell)
     meant = {
         key
         for key, description in ask.options
-        if key == _level(cell) or typed in (_plain(description), _plain(f"{key}: {description}"))
+        if key == level or typed in (_plain(description), _plain(f"{key}: {description}"))
     }
     if len(meant) > 1:
         raise InvalidArgumentError(
@@ -88,10 +94,8 @@ class Counting:
 
     def add(self, gold: Any, ask: Ask) -> None:
         """Note a sound label."""
-        if isinstance(gold, Mapping):
-            gold = gold["probabilities"] if isinstance(gold.get("probabilities"), Mapping) else gold
-        levels = {*map(_level, gold if isinstance(gold, Mapping) else [gold])} & dict(ask.options).keys()
-        if levels:
+        named = _shares(gold) if isinstance(gold, Mapping) else [gold]
+        if levels := set(map(_level, named)) & dict(ask.options).keys():
             self._levels |= levels
             self._question = ask.name
 
@@ -111,10 +115,8 @@ def as_spans(gold: Any, text: str, names: Mapping[str, str]) -> tuple[Span, ...]
     spans = []
     for entry in values.sequence(values.parse(gold, "gold") if isinstance(gold, str) else gold, "gold"):
         fields = values.mapping(entry, "a gold span")
-        label, start, end = (
-            values.text(fields.get("label"), "a span's label"),
-            *map(fields.get, Span._fields[1:]),
-        )
+        label = values.text(fields.get("label"), "a span's label")
+        start, end = fields.get("start"), fields.get("end")
         if label not in names:
             raise InvalidArgumentError(f"the span label {quote(label)} is none of {quote(list(names))}")
         if not (type(start) is int and type(end) is int and 0 <= start < end <= len(text)):
@@ -134,17 +136,18 @@ def _option(gold: Any, ask: Ask) -> str:
     if (exact := as_text(gold)) in keys:
         return exact
     typed = _plain(gold)
-    typed = _NOUL.get(typed, typed) if ask.type == "noul" else typed
     if ask.type == "score":
-        found = [key for key in keys if key == _level(gold)]
+        found = list({_level(gold)}.intersection(keys))
     else:
+        typed = _NOUL.get(typed, typed) if ask.type == "noul" else typed
         found = [key for key in keys if _plain(key) == typed]
-    if len(found) != 1:
-        plain = ask.type == "score" and not ask.has_values
-        known = f"a level from 0 to {len(keys) - 1}{_advice(ask)}" if plain else f"one of {quote(keys)}"
-        known += f", or {NO_TAGS} by itself" * (ask.type == "tags")
-        raise InvalidArgumentError(f"the label {quote(gold)} of question {quote(ask.name)} is not {known}")
-    return found[0]
+    if len(found) == 1:
+        return str(found[0])
+    if ask.type == "score" and not ask.has_values:
+        known = f"a level from 0 to {len(keys) - 1}{_advice(ask)}"
+    else:
+        known = f"one of {quote(keys)}" + (f", or {NO_TAGS} by itself" if ask.type == "tags" else "")
+    raise InvalidArgumentError(f"the label {quote(gold)} of question {quote(ask.name)} is not {known}")
 
 
 def _level(gold: Any) -> str | None:

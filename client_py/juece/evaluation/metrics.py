@@ -53,7 +53,7 @@ def _gold_level(decision: Decision) -> float:
 
 
 def flip_rate(decision: Decision) -> float | None:
-    return flipped_share(decision.answer.best, decision.reordered)
+    return flipped_share(decision.answer.best, decision.reordered) if decision.reordered else None
 
 
 # The metrics that are a mean over decisions. Each gives None for a decision that it does not count.
@@ -70,7 +70,7 @@ def decision_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
             found[f"{metric.__name__}_interval"] = interval(*zip(*counted, strict=True)) if counted else None
     found |= {"macro_f1": macro_f1(hard) if hard else None, "ece": ece(hard) if hard else None}
     tagged = [tag_counts(one) for one in hard if one.ask.type == "tags"]
-    found["micro_f1"] = _rates(*map(sum, zip((0, 0, 0), *tagged, strict=True)))["f1"]
+    found["micro_f1"] = _rates(*_totals(tagged))["f1"]
     return found | constant_metrics(decisions)
 
 
@@ -80,14 +80,19 @@ def tag_counts(decision: Decision) -> tuple[int, int, int]:
     return len(set(labels) & set(answers)), len(answers), len(labels)
 
 
+def from_the_top(values: ArrayLike, marks: ArrayLike) -> tuple[Any, Any, Any]:
+    """Each distinct value, highest first, with how many rows reach it and how many of those are marked."""
+    falling, places, counts = np.unique(np.negative(values), return_inverse=True, return_counts=True)
+    return -falling, counts.cumsum(), np.bincount(places, marks).cumsum()
+
+
 def best_threshold(probabilities: ArrayLike, wanted: ArrayLike) -> float | None:
     """That with the highest F1, midway between two probabilities. None if nothing is wanted."""
-    falling, places, counts = np.unique(np.negative(probabilities).ravel(), False, True, True)
-    right = np.bincount(places, np.ravel(wanted)).cumsum()
+    values, given, right = from_the_top(np.ravel(probabilities), np.ravel(wanted))
     if not right[-1]:
         return None
-    last = np.argmax(right / (counts.cumsum() + right[-1]))
-    return float(np.clip(-np.append(falling, 0)[last : last + 2].mean(), 1e-6, 1 - 1e-6))
+    last = np.argmax(right / (given + right[-1]))
+    return float(np.clip(np.append(values, 0)[last : last + 2].mean(), 1e-6, 1 - 1e-6))
 
 
 def constant_metrics(decisions: Sequence[Decision]) -> dict[str, Any]:
@@ -121,10 +126,15 @@ def metrics_by_option(hard: Sequence[Decision]) -> dict[str, dict[str, Any]]:
         key: {"labels": labels[key], "answers": answers[key]} | _rates(right[key], answers[key], labels[key])
         for key in dict.fromkeys(key for one in hard for key, _ in one.ask.options)
     }
-    for key, row in found.items():
-        if tagged := [one for one in hard if key in one.thresholds]:
-            seen = [one.answer.probabilities[key] for one in tagged], [one.gold[key] for one in tagged]
-            row |= {"threshold": tagged[0].thresholds[key], "best_threshold": best_threshold(*seen)}
+    by_tag: dict[str, list[Decision]] = {}
+    for one in hard:
+        for key in one.thresholds:
+            by_tag.setdefault(key, []).append(one)
+    for key, tagged in by_tag.items():
+        best = best_threshold(
+            [one.answer.probabilities[key] for one in tagged], [one.gold[key] for one in tagged]
+        )
+        found[key] |= {"threshold": tagged[0].thresholds[key], "best_threshold": best}
     return found
 
 
@@ -180,12 +190,12 @@ def ece(hard: Sequence[Decision]) -> float:
 
 def risk_coverage(hard: Sequence[Decision]) -> list[dict[str, float]]:
     """The share accepted and the share of those that is wrong, as the threshold on confidence falls."""
-    falling, places, counts = np.unique([-one.answer.confidence for one in hard], False, True, True)
-    accepted, wrong = counts.cumsum(), np.bincount(places, [not one.correct for one in hard]).cumsum()
-    shown = np.unique(np.linspace(0, len(falling) - 1, CURVE_POINTS).round().astype(int))
+    confidences = [one.answer.confidence for one in hard]
+    values, accepted, wrong = from_the_top(confidences, [not one.correct for one in hard])
+    shown = np.unique(np.linspace(0, len(values) - 1, CURVE_POINTS).round().astype(int))
     return [
         {
-            "confidence": -falling[i].item(),
+            "confidence": values[i].item(),
             "coverage": accepted[i].item() / len(hard),
             "risk": float(wrong[i] / accepted[i]),
         }
@@ -200,9 +210,7 @@ def confusion(hard: Sequence[Decision]) -> list[dict[str, Any]]:
 
 def span_metrics(extractions: Sequence[Extraction]) -> dict[str, Any]:
     """A span is right only if its label, start and end all are."""
-    return _span_scores(
-        *(sum(counts) for counts in zip((0, 0, 0), *map(span_counts, extractions), strict=True))
-    )
+    return _span_scores(*_totals(map(span_counts, extractions)))
 
 
 def span_metrics_by_type(extractions: Sequence[Extraction]) -> dict[str, dict[str, Any]]:
@@ -220,6 +228,10 @@ def span_counts(extraction: Extraction) -> tuple[int, int, int]:
 def _span_scores(right: int, found: int, gold: int) -> dict[str, Any]:
     rates = {f"span_{name}": rate for name, rate in _rates(right, found, gold).items()}
     return {"gold_spans": gold, "found_spans": found, **rates}
+
+
+def _totals(counts: Iterable[tuple[int, int, int]]) -> list[int]:
+    return [sum(column) for column in zip((0, 0, 0), *counts, strict=True)]
 
 
 def _rates(right: int, found: int, gold: int) -> dict[str, Any]:

@@ -1,13 +1,15 @@
-"""Where a file's labels came from, as far as the columns that `juece label` or `juece review` left tell."""
+"""Which column holds a question's labels, and what `juece label` or `juece review` left of their origin."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from juece.states import pick
+from juece.errors import InvalidArgumentError
+from juece.states import candidates, pick
 from juece.tables import Table
 from juece.tables.cells import as_text, is_blank
 from juece.tables.table import matching
+from juece.values import quote
 
 CHANCE = 0.001  # that a random sample is taken for a picked one
 # In a sheet of `juece review`. The marks are in every row, so that they outlast sorting, pasting and CSV.
@@ -35,17 +37,55 @@ class Marks:
         return self._mark(cells).endswith(AS_JSON.casefold())
 
 
-def holds_answers(columns: Sequence[str], column: str) -> bool:
+class GoldColumns:
+    """Each is found when a row first needs it, since a row may bring questions of its own."""
+
+    def __init__(self, table: Table, named: Mapping[str, str]) -> None:
+        self._table, self.named = table, named
+        self.found: dict[tuple[str, bool], str] = {}
+        self.unchecked: set[str] = set()  # the questions whose column holds a model's answers
+        self.picked: list[str] = []  # and those whose labelled rows are no random sample
+
+    def of(self, question: str, only: bool) -> str:
+        """The column of a row's `only` question may also be called gold or label."""
+        if (question, only) not in self.found:
+            self.found[question, only] = self._find(question, only)
+        return self.found[question, only]
+
+    def _find(self, question: str, only: bool) -> str:
+        columns, named = self._table.columns, self.named.get(question)
+        usual = [question, f"gold_{question}", f"{question}_gold", *(("gold", "label") if only else ())]
+        found = matching(columns, usual) if named is None else candidates(self._table, named)
+        found = [one for one in found if not _holds_answers(columns, one)] or found
+        if len(found) != 1:
+            raise InvalidArgumentError(
+                f"name the column with the labels of question {quote(question)}, as "
+                f"`gold=QUESTION=COLUMN`; it could be {', '.join(map(quote, (found or columns)[:50]))}"
+            )
+        column, answers = found[0], _holds_answers(columns, found[0])
+        if named is None and (answers or f"{column}_confidence" in columns):
+            raise InvalidArgumentError(
+                f"{quote(column)} looks like the answers of juece label, which the model would agree "
+                "with. Name the column with the checked labels, as `gold=QUESTION=COLUMN`"
+            )
+        if answers:
+            self.unchecked.add(question)
+        elif _is_picked(self._table, question, column):
+            self.picked.append(question)
+        return column
+
+
+def _holds_answers(columns: Sequence[str], column: str) -> bool:
     """Whether `juece label` wrote this column, perhaps under another name."""
     stems = {column, column.removesuffix("_level")}
-    for following in columns[columns.index(column) + 1 :][:1] if column in columns else ():
-        stem = following.removesuffix("_confidence").removesuffix("_level")
+    if column in columns[:-1]:  # the next column tells its old name, which no other then has
+        stem = columns[columns.index(column) + 1].removesuffix("_confidence").removesuffix("_level")
         if stem not in columns:
             stems.add(stem)
     return any(_is_answered(columns, stem) for stem in stems)
 
 
-def is_picked(table: Table, question: str, column: str) -> bool:
+def _is_picked(table: Table, question: str, column: str) -> bool:
     """Whether the rows with a label are far surer or less sure than the rest, as those sent to review are."""
     for name in table.columns:
         stem = name.removesuffix("_confidence")

@@ -11,11 +11,12 @@ from typing import Any
 
 from juece import values
 from juece.errors import InvalidArgumentError
+from juece.evaluation.faults import Faults
 from juece.evaluation.gold import Counting, Span, as_distribution, as_spans, from_cell
-from juece.evaluation.origin import Marks, holds_answers, is_picked
+from juece.evaluation.origin import GoldColumns, Marks
 from juece.questions import Question
 from juece.requests import Ask, Described, as_asks, as_state, as_types
-from juece.states import candidates, column, pick, state_in, text_columns
+from juece.states import column, pick, state_in, text_columns
 from juece.tables import Layout, Row, Table, read_table
 from juece.tables.cells import as_text, is_blank
 from juece.tables.table import TEXT_NAMES, matching
@@ -24,7 +25,6 @@ from juece.values import quote
 
 _SOURCE = ("source_family", "source_id", "source")
 _PARENT = ("parent", "parent_id", "group_key", "original_id")
-SHOWN_CAUSES, SHOWN_ROWS = 200, 50  # of a file's bad rows; the rows are for each cause
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,29 +57,20 @@ def read_records(
 ) -> Iterator[Record]:
     """Read a file or a DataFrame. One InvalidArgumentError, at the end, names all the bad rows and causes."""
     reader = _Reader(read_table(rows, layout), task or Task(), gold_columns or {})
-    faults: dict[str, list[int]] = {}
+    faults = Faults()
     for row in reader.table:
         causes: list[str] = []
         try:
-            record = reader.with_origin(row, reader.record(row, causes))
+            record = reader.record(row, causes)
         except InvalidArgumentError as error:
             causes.append(error.message.removeprefix(f"{reader.table.path}: "))
         for cause in causes:
-            known = cause in faults or len(faults) < SHOWN_CAUSES
-            faults.setdefault(cause if known else "other causes", []).append(row.number)
+            faults.add(row.number, cause)
         if not faults:
             yield record
     if faults:
-        lines = [f"{_rows(numbers)}: {cause}" for cause, numbers in faults.items()]
-        count = len({number for numbers in faults.values() for number in numbers})
-        raise reader.table.refuse("\n  ".join([f"bad rows: {count:,}"] * (len(lines) > 1) + lines))
-    for counting in reader.countings.values():
-        counting.check(reader.table)
-    if reader.skipped:
-        reader.table.report(
-            f"rows of the audit with no label, above others that have one: {reader.skipped:,}. If they were "
-            "skipped for being hard, every score on the rest is too good"
-        )
+        raise reader.table.refuse(str(faults))
+    reader.finish()
 
 
 def identity_columns(table: Table) -> dict[str, str]:
@@ -87,18 +78,6 @@ def identity_columns(table: Table) -> dict[str, str]:
     return {
         name: found[0] for name in ("id", "source", *_PARENT) if (found := matching(table.columns, [name]))
     }
-
-
-def _rows(numbers: list[int]) -> str:
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and number <= runs[-1][1] + 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    listed = ", ".join(str(first) + f"-{last}" * (last > first) for first, last in runs[:SHOWN_ROWS])
-    more = sum(last - first + 1 for first, last in runs[SHOWN_ROWS:])
-    return f"row{'s' * (len(numbers) > 1)} {listed}" + f" and {more:,} more" * bool(more)
 
 
 def gold_columns(given: Sequence[str], task: Task) -> dict[str, str]:
@@ -152,23 +131,44 @@ def stratified_sample(records: Sequence[Record], size: int, seed: int = 0) -> li
 
 class _Reader:
     def __init__(self, table: Table, task: Task, gold_columns: Mapping[str, str]) -> None:
-        self.table, self._task, self._asks, self._named = table, task, task.asks, gold_columns
-        self._has_text = not self.table.layout.text and bool(set(TEXT_NAMES) & set(self.table.columns))
-        self._found: dict[tuple[str, bool], str] = {}
-        self.countings: dict[str | None, Counting] = defaultdict(Counting)  # rows' own questions share None
-        self._unchecked: list[str] = []
-        self._picked: list[str] = []
-        self._about, self._marks = identity_columns(table), Marks(table.columns, list(task.questions))
-        self.skipped = self._blank = 0  # rows of an audit
-        self._subject = task.subject and column(self.table, task.subject)
-        self._name = Path(re.sub(r"(?i)\.(gz|zst)$", "", self.table.path.name)).stem
-        note_undeclared_subject(self.table, task)
+        self.table, self._task, self._asks = table, task, task.asks
+        self._labels, self._marks = GoldColumns(table, gold_columns), Marks(table.columns, [*task.questions])
+        self._about = identity_columns(table)
+        self._has_text = not table.layout.text and bool(set(TEXT_NAMES) & set(table.columns))
+        self._subject = task.subject and column(table, task.subject)
+        self._name = Path(re.sub(r"(?i)\.(gz|zst)$", "", table.path.name)).stem
+        self._countings: dict[str | None, Counting] = defaultdict(Counting)  # rows' own questions share None
+        self._blank = self._skipped = 0  # an audit's rows with no label, and those above the last with one
+        note_undeclared_subject(table, task)
         for name in gold_columns:
             if name not in task.questions:
                 raise InvalidArgumentError(f"`gold` names {quote(name)}, which is not a question of the task")
 
     def record(self, row: Row, causes: list[str]) -> Record:
         """Each bad label is added to `causes`. Any other fault is raised."""
+        record = self._content(row, causes)
+        if audited := self._marks.is_audit(row.cells):
+            if record.labelled:
+                self._skipped = self._blank
+            else:
+                self._blank += 1
+        picked = tuple(self._task.questions if self._marks.is_picked(row.cells) else self._labels.picked)
+        unchecked = tuple(ask.name for ask in record.gold if ask.name in self._labels.unchecked)
+        if audited or picked or unchecked:
+            return replace(record, audited=audited, picked=picked, unchecked=unchecked)
+        return record
+
+    def finish(self) -> None:
+        """Check what only all the rows together show."""
+        for counting in self._countings.values():
+            counting.check(self.table)
+        if self._skipped:
+            self.table.report(
+                f"rows of the audit with no label, above others that have one: {self._skipped:,}. If they "
+                "were skipped for being hard, every score on the rest is too good"
+            )
+
+    def _content(self, row: Row, causes: list[str]) -> Record:
         if row.error:
             raise InvalidArgumentError(row.error)
         cells = row.cells
@@ -177,49 +177,37 @@ class _Reader:
         if not (asks or types):
             raise InvalidArgumentError("the row has no questions or types of its own; give them with `task`")
         gold = self._gold(cells, asks, causes)
-        marked = next((cells[key] for key in ("gold", "entities") if _holds_spans(cells.get(key))), None)
-        if not (gold or (types and marked is not None)):
+        marked = next((key for key in ("gold", "entities") if types and _holds_spans(cells.get(key))), None)
+        if not (gold or marked):
             return Record(*self._identity(row), "", {})
         state = state_in(cells, self._state_columns(cells, bool(types)))
         if self._marks.holds_json(cells) and isinstance(state, str):
             state = values.parse(state, "the text")
-        if not types or marked is None:
+        if not marked:
             return Record(*self._identity(row), as_state(state), gold)
         text = values.text(cells["text"] if self._has_text and cells.get("text") else state, "the text")
         # A record with types of its own is its own task, and so declares its own subject.
         subject = None if types is self._task.types else cells.get("subject")
-        if self._subject:
-            subject = pick(cells, self._subject)
-        keyed = _keyed_types(types, subject)
-        if marked is cells.get("entities") and "error" in self.table.columns:
+        keyed = _keyed_types(types, pick(cells, self._subject) if self._subject else subject)
+        if marked == "entities" and "error" in self.table.columns:
             raise InvalidArgumentError(
                 "'entities' looks like the answers of juece label. If they are checked, call the column gold"
             )
-        spans = as_spans(marked, text, {key: name for key, (name, _) in keyed.items()})
+        spans = as_spans(cells[marked], text, {key: name for key, (name, _) in keyed.items()})
         return Record(*self._identity(row), as_state(state), gold, text, (*keyed.values(),), (*keyed,), spans)
 
-    def with_origin(self, row: Row, record: Record) -> Record:
-        if self._marks.is_audit(row.cells):
-            self._blank += not record.labelled
-            self.skipped = self._blank if record.labelled else self.skipped
-            record = replace(record, audited=True)
-        picked = list(self._task.questions) if self._marks.is_picked(row.cells) else self._picked
-        if not (self._unchecked or picked):
-            return record
-        unchecked = tuple(ask.name for ask in record.gold if ask.name in self._unchecked)
-        return replace(record, unchecked=unchecked, picked=tuple(picked))
-
     def _identity(self, row: Row) -> tuple[str, str, str]:
-        meta = row.cells.get("_meta")
+        """Its id, source and parent."""
+        meta = row.cells.get("_meta")  # as in CJ-Dataset
         known = {name: row.cells.get(column) for name, column in self._about.items()}
 
         def first(*keys: str) -> str:
             given = (place.get(key) for place in (known, meta) if isinstance(place, Mapping) for key in keys)
             return next((as_text(value).strip() for value in given if not is_blank(value)), "")
 
-        source = first(*_SOURCE) or self._name
-        alone = f"{source}:{first('id')}" if first("id") else f"{self.table.path}:{row.number}"
-        return first("id") or str(row.number), source, first(*_PARENT) or alone
+        own, source = first("id"), first(*_SOURCE) or self._name
+        alone = f"{source}:{own}" if own else f"{self.table.path}:{row.number}"
+        return own or str(row.number), source, first(*_PARENT) or alone
 
     def _state_columns(self, cells: Mapping[str, Any], extracts: bool) -> list[str]:
         """A record may have a state beside a text to extract from. Any other row must have only one."""
@@ -232,7 +220,7 @@ class _Reader:
 
     @cached_property
     def _text_columns(self) -> list[str]:
-        labels = {"gold", *self._found.values()}
+        labels = {"gold", *self._labels.found.values()}
         others = [column for column in self.table.columns if column not in labels]
         if self._marks.columns:  # a sheet of `juece review` has nothing else but the text
             others = [name for name in others if name not in (*self._marks.columns, *self._about.values())]
@@ -246,16 +234,16 @@ class _Reader:
         self, cells: Mapping[str, Any], asks: tuple[Ask, ...], causes: list[str]
     ) -> dict[Ask, dict[str, float]]:
         given: Any = cells.get("gold")
-        if together := bool(asks and isinstance(given, Mapping) and not self._named):
+        if together := bool(asks and isinstance(given, Mapping) and not self._labels.named):
             labels = {ask: given.get(ask.name) for ask in asks}
             if given and not any(ask.name in given for ask in asks):
                 raise InvalidArgumentError(
                     f"gold has {quote(list(given))}, but none is the name of a question"
                 )
-        elif "gold" in self.table.columns and not self._named and _labels_no_question(given, asks):
+        elif "gold" in self.table.columns and not self._labels.named and _labels_no_question(given, asks):
             return {}
         else:
-            labels = {ask: pick(cells, self._gold_column(ask.name, len(asks) == 1)) for ask in asks}
+            labels = {ask: pick(cells, self._labels.of(ask.name, len(asks) == 1)) for ask in asks}
         gold = {}
         own = isinstance(cells.get("questions"), Mapping)
         questions = cells["questions"] if own else self._task.questions
@@ -264,35 +252,10 @@ class _Reader:
                 if not is_blank(label):
                     gold[ask] = as_distribution(label if together else from_cell(label, ask), ask)
                     if ask.type == "score" and _is_list(questions[ask.name]):
-                        self.countings[None if own else ask.name].add(label, ask)
+                        self._countings[None if own else ask.name].add(label, ask)
             except InvalidArgumentError as error:
                 causes.append(error.message)
         return gold
-
-    def _gold_column(self, question: str, only: bool) -> str:
-        if (question, only) not in self._found:
-            usual = [question, f"gold_{question}", f"{question}_gold", *(("gold", "label") if only else ())]
-            named = self._named.get(question)
-            found = matching(self.table.columns, usual) if named is None else candidates(self.table, named)
-            found = [one for one in found if not holds_answers(self.table.columns, one)] or found
-            if len(found) != 1:
-                listed = ", ".join(map(quote, (found or self.table.columns)[:50]))
-                raise InvalidArgumentError(
-                    f"name the column with the labels of question {quote(question)}, as "
-                    f"`gold=QUESTION=COLUMN`; it could be {listed}"
-                )
-            answers = holds_answers(self.table.columns, found[0])
-            if named is None and (answers or f"{found[0]}_confidence" in self.table.columns):
-                raise InvalidArgumentError(
-                    f"{quote(found[0])} looks like the answers of juece label, which the model would agree "
-                    "with. Name the column with the checked labels, as `gold=QUESTION=COLUMN`"
-                )
-            if answers:
-                self._unchecked.append(question)
-            elif is_picked(self.table, question, found[0]):
-                self._picked.append(question)
-            self._found[question, only] = found[0]
-        return self._found[question, only]
 
 
 def _is_list(score: Question) -> bool:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from juece.evaluation import metrics
@@ -13,6 +13,11 @@ MISTAKES, EXCERPT = 20, 400
 
 
 def report(run: Run, baseline: Run | None = None, seed: int = 0) -> dict[str, Any]:
+    overall, count = summary(run.cases), len(run.cases)
+
+    def summaries(groups: Mapping[str, Sequence[Case]]) -> dict[str, Any]:
+        return {name: dict(overall) if len(some) == count else summary(some) for name, some in groups.items()}
+
     questions = metrics.grouped(run.decisions, lambda one: one.ask.name)
     sources = metrics.grouped(run.cases, lambda one: one.source)
     hard = {name: [one for one in some if one.error is None and one.hard] for name, some in questions.items()}
@@ -24,9 +29,9 @@ def report(run: Run, baseline: Run | None = None, seed: int = 0) -> dict[str, An
         "model": run.model,
         "fingerprint": run.fingerprint,
         "orders": run.orders,
-        "overall": summary(run.cases),
-        "by_question": {name: summary(cases) for name, cases in questions.items()},
-        "by_source": {name: summary(cases) for name, cases in sources.items()},
+        "overall": overall,
+        "by_question": summaries(questions),
+        "by_source": summaries(sources),
         "by_option": {name: metrics.metrics_by_option(some) for name, some in hard.items() if some},
         "by_type": metrics.span_metrics_by_type([one for one in run.extractions if one.error is None]),
         "comparison": baseline and compare(run, baseline, seed),

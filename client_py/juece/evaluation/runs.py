@@ -44,7 +44,9 @@ class Decision(Case):
 
     @property
     def label(self) -> str:
-        return Answer(self.ask.type, self.gold).best
+        if self.ask.type == "tags":
+            return Answer("tags", self.gold).best
+        return max(self.gold, key=self.gold.__getitem__)
 
     @property
     def keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -57,14 +59,14 @@ class Decision(Case):
     def hard(self) -> bool:
         if self.ask.type == "tags":
             return set(self.gold.values()) <= {0, 1}
-        return self.gold[self.label] >= 1 - 1e-6
+        return max(self.gold.values()) >= 1 - 1e-6
 
     @property
     def correct(self) -> bool:
         """Under a soft label, any of its likeliest options is. Tags must all be right."""
         if self.ask.type == "tags":
             return self.answer.best == self.label
-        return self.gold.get(self.answer.best) == self.gold[self.label]
+        return self.gold.get(self.answer.best) == max(self.gold.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

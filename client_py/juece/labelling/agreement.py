@@ -40,7 +40,9 @@ def plan(counts: Array, risks: Array, budget: int, level: float) -> Plan:
     """The sample that should spare the model most, from each text's rows and expected mistakes."""
     rows, expected = int(counts.sum()), risks.cumsum()
     best, most = Plan(budget, 0, 0), 0.0
-    for sample in np.geomspace(FEWEST, max(rows // 2, FEWEST), 20 * (rows > FEWEST)).astype(int).tolist():
+    if rows <= FEWEST:
+        return best
+    for sample in np.geomspace(FEWEST, max(rows // 2, FEWEST), 20).astype(int).tolist():
         seen = allowed(rows, sample, budget, level) + 1
         # A standard deviation less, since bad luck with the sample costs more than good luck gains.
         reach = int(expected.searchsorted((seen - seen**0.5) * rows / sample))

@@ -87,8 +87,9 @@ class Judge:
     def cells(self, item: StreamItem[Any], patient: bool) -> list[Any] | errors.JueceError:
         """An error means that the text is to be asked again. A count of windows may follow the cells."""
         if (error := item.error) is None:
-            parts = windows(result := self._result(item))
-            return self._columns.answered(result) + [parts] * bool(parts)
+            result = self._result(item)
+            cells, parts = self._columns.answered(result), windows(result)
+            return [*cells, parts] if parts else cells
         if isinstance(error, errors.FailedPreconditionError):
             raise error
         breaks = isinstance(error, errors.InternalError | errors.ResourceExhaustedError)

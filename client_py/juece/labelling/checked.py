@@ -46,11 +46,11 @@ class Checked:
             table.report(f"repeated texts whose labels differ, and count as votes: {len(split):,}")
 
     def digest(self) -> str | None:
-        return (
-            hashlib.sha256(dump(sorted(map(repr, self._labels.items()))).encode()).hexdigest()
-            if self._labels
-            else None
-        )
+        labels = [
+            (text, {name: answer.probabilities for name, answer in answers.items()})
+            for text, answers in sorted(self._labels.items())
+        ]
+        return hashlib.sha256(dump(labels).encode()).hexdigest() if labels else None
 
     @property
     def unused(self) -> int:

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from juece.errors import InvalidArgumentError
 from juece.requests import Ask, level_key
 from juece.results import Answer, TournamentResult
 from juece.routing import Band
-from juece.routing.certified import Certified
 from juece.routing.policies import OnQuestion
 from juece.states import column, text_columns
 from juece.tables import Table
@@ -37,41 +36,47 @@ def _level_type(ask: Ask) -> type:
 
 def windows(result: Any) -> int:
     """In how many parts the model read the text, or 0 if it read it whole."""
-    answers = (
-        [result.answer] if isinstance(result, TournamentResult) else getattr(result, "answers", {}).values()
-    )
-    return max((answer.windows for answer in answers), default=0)
+    if isinstance(result, TournamentResult):
+        return result.answer.windows
+    return max((answer.windows for answer in getattr(result, "answers", {}).values()), default=0)
+
+
+class _Column(NamedTuple):
+    name: str
+    kind: type
+    counted: bool = False  # whether the summary counts its values
 
 
 class Columns:
     def __init__(self, task: Task, policies: Mapping[str, OnQuestion], prefix: str, by: bool = False) -> None:
         """`by` adds a column that says who answered."""
         self._asks, self._extracts, self._policies, self._by = task.asks, bool(task.types), policies, by
-        columns: list[tuple[str, type, bool]] = []
+        columns: list[_Column] = []
         self._places = {}
         for ask in self._asks:
             start = len(columns)
             columns += self._columns_of(ask)
             self._places[ask.name] = slice(start, len(columns))
-        columns += [("entities", list, True)] * self._extracts + [("error", str, False)]
-        self._names = [prefix + name for name, _, _ in columns]
-        self.types = {prefix + name: kind for name, kind, _ in columns}
-        self._counted = {place: self._names[place] for place, column in enumerate(columns) if column[2]}
+        if self._extracts:
+            columns.append(_Column("entities", list, counted=True))
+        columns.append(_Column("error", str))
+        self._names = [prefix + one.name for one in columns]
+        self.types = {prefix + one.name: one.kind for one in columns}
+        self._counted = {place: prefix + one.name for place, one in enumerate(columns) if one.counted}
         self._tags = {self._places[ask.name].start for ask in self._asks if ask.type == "tags"}
         self.windows = prefix + WINDOWS  # follows the others, where it has anything to say
 
-    def _columns_of(self, ask: Ask) -> Iterator[tuple[str, type, bool]]:
-        """Each column's name and type, and whether the summary counts its values."""
-        yield ask.name, _KINDS[ask.type], ask.type != "score"
+    def _columns_of(self, ask: Ask) -> Iterator[_Column]:
+        yield _Column(ask.name, _KINDS[ask.type], counted=ask.type != "score")
         if ask.type == "score":
-            yield f"{ask.name}_level", _level_type(ask), True
-        yield f"{ask.name}_confidence", float, False
-        yield from ((f"{ask.name}_p_{key}", float, False) for key, _ in ask.options)
+            yield _Column(f"{ask.name}_level", _level_type(ask), counted=True)
+        yield _Column(f"{ask.name}_confidence", float)
+        yield from (_Column(f"{ask.name}_p_{key}", float) for key, _ in ask.options)
         if self._by:
-            yield f"{ask.name}_by", str, True
+            yield _Column(f"{ask.name}_by", str, counted=True)
         if ask.name in self._policies:
-            yield f"{ask.name}_route", str, True
-            yield f"{ask.name}_rule", str, False
+            yield _Column(f"{ask.name}_route", str, counted=True)
+            yield _Column(f"{ask.name}_rule", str)
 
     def check(self, table: Table) -> None:
         for name, count in Counter([*self._names, self.windows]).items():
@@ -102,7 +107,7 @@ class Columns:
             cells += [None for _ in self._columns_of(ask)]
             if ask.name in self._policies:
                 cells[-2:] = "review", "error"
-        return [*cells, *[None] * self._extracts, message]
+        return [*cells, None, message] if self._extracts else [*cells, message]
 
     def overruled(self, cells: list[Any], answers: Mapping[str, Answer], by: str) -> list[Any]:
         """The cells, with the student's or a person's answers to some questions."""
@@ -136,7 +141,7 @@ class Columns:
             cells = [answer.best == "true" if ask.type == "noul" else answer.best]
         cells.append(round(answer.confidence, DIGITS))
         cells += [round(answer.probabilities[key], DIGITS) for key, _ in ask.options]
-        return cells + [by] * self._by
+        return [*cells, by] if self._by else cells
 
     def _route(self, ask: Ask, answer: Answer, by: str) -> tuple[str, ...]:
         policy = self._policies.get(ask.name)
@@ -146,7 +151,5 @@ class Columns:
             if answer.confidence < 1 - 1e-9:
                 return "review", f"{ask.name}: people's labels differ"
             return "accept", f"{ask.name}: checked by a person"
-        if isinstance(policy, Certified):
-            return "review", f"{ask.name}: the threshold is not certified for the student"
         route, rule = policy.judge(answer)
         return route, f"{ask.name}: {rule}"

@@ -69,9 +69,7 @@ def _open(job: Job) -> tuple[Table, Iterator[Row]]:
     table = Batch(name, job.layout, first)
     if first and not table.columns:
         raise table.refuse(f"this is not JSON Lines: {first[0].error or 'the rows are empty'}")
-    if first and not (
-        job.layout.text or matching(table.columns, TEXT_NAMES)
-    ):  # later rows may have more keys
-        table.layout = Layout(("text",))
+    if first and not (job.layout.text or matching(table.columns, TEXT_NAMES)):
+        table.layout = Layout(("text",))  # a lone key will not do, since later rows may have more
         table.advice = ". Name the field to read with `text`"
     return table, chain(first, rows)

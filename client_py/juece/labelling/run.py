@@ -10,7 +10,8 @@ from juece.api import Api
 from juece.errors import InvalidArgumentError
 from juece.files import recover, replacing
 from juece.labelling.files import Watched, digest, in_the_way
-from juece.labelling.labeller import Labeller, Options
+from juece.labelling.labeller import Labeller
+from juece.labelling.options import Options
 from juece.labelling.state import State
 from juece.labelling.summary import Summary
 from juece.progress import progress
@@ -56,7 +57,7 @@ class Run:
                 raise in_the_way(job.output)
             if exists or state.count()[1]:
                 advice = f"choose another `output`, or delete {job.output if exists else job.state}"
-                labeller.check_same(state, f"the run for {job.output}", advice, finished=exists)
+                labeller.identity.check(state, f"the run for {job.output}", advice, finished=exists)
             else:  # new, or finished and its output taken away
                 state.clear()
             if not exists:

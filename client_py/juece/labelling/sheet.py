@@ -6,11 +6,10 @@ from typing import Any
 
 from juece.evaluation.origin import AS_JSON, CHOSEN_FOR, SUGGESTED
 from juece.evaluation.records import identity_columns
-from juece.labelling.columns import columns_read
 from juece.labelling.review import Candidate
 from juece.questions import NO_TAGS
 from juece.requests import NO, YES, Ask
-from juece.states import pick
+from juece.states import pick, text_columns
 from juece.tables import Batch, Row, Table, Writer, writer_for
 from juece.tables.form import Field, Form
 from juece.task_file import Task
@@ -19,10 +18,10 @@ from juece.values import NULL, JsonText, quote
 
 def write_sheet(path: Path, table: Table, task: Task, purpose: str, chosen: Sequence[Candidate]) -> None:
     """Of the input, only the text and what identifies a row are copied, so no other column gives a hint."""
-    asks, texts = task.asks, columns_read(table, task)[bool(task.subject) :]
+    asks, texts = task.asks, text_columns(table)
     about = identity_columns(table)
     copied = list(dict.fromkeys([*about.values(), *texts]))
-    hinted = [f"{ask.name}{SUGGESTED}" for ask in asks] * bool(chosen[0].answers)
+    hinted = [f"{ask.name}{SUGGESTED}" for ask in asks] if chosen[0].answers else []
     added = [*(ask.name for ask in asks), *hinted, CHOSEN_FOR]
     if twice := [name for name in added if name in copied or added.count(name) > 1]:
         raise table.refuse(f"the sheet would have two columns called {quote(twice[0])}; rename one")
@@ -36,8 +35,8 @@ def write_sheet(path: Path, table: Table, task: Task, purpose: str, chosen: Sequ
     def cells(row: Row) -> list[Any]:
         one = by_number[row.number]
         hints = [_entries(ask).get(key, key) for ask, key in zip(asks, one.answers, strict=False)]
-        mark = purpose + AS_JSON * (isinstance(one.text, JsonText) and len(texts) == 1)
-        return [*[None] * len(asks), *hints, mark]
+        holds_json = isinstance(one.text, JsonText) and len(texts) == 1
+        return [*[None] * len(asks), *hints, purpose + AS_JSON if holds_json else purpose]
 
     types: dict[str, type] = dict.fromkeys(added, str)
     if path.suffix.lower() == ".xlsx":
@@ -60,5 +59,6 @@ def _entries(ask: Ask) -> dict[str, str]:
 def _field(ask: Ask) -> Field:
     meanings = {key: "" if about in (YES, NO, NULL) else about for key, about in ask.options}
     options = {entry: meanings.get(key, "") for key, entry in _entries(ask).items()}
-    advice = "Type several with commas between them. " * (ask.type == "tags")
-    return Field(advice + ask.instructions, options, several=bool(advice))
+    if ask.type == "tags":
+        return Field(f"Type several with commas between them. {ask.instructions}", options, several=True)
+    return Field(ask.instructions, options)

@@ -70,7 +70,9 @@ class Sparing:
             # A better student would take some of these, so only the riskier half is drawn from.
             hardest = np.sort(unsure[np.argsort(-risks[unsure], kind="stable")[: len(unsure) // 2]])
             fewest, most = (math.ceil(share * self._asked.sum()) for share in GROWTH)
-            places = hardest[: most * (len(hardest) >= fewest)]
+            if len(hardest) < fewest:
+                break
+            places = hardest[:most]
         return True
 
     def _certify(self, agreement: float, level: float) -> Array:

@@ -45,9 +45,8 @@ class State:
         foreign = FailedPreconditionError(f"{self.path} is in the way, and juece label did not write it")
         try:
             self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
-            self._db.execute(
-                "PRAGMA secure_delete = FAST"
-            )  # or dropping the texts would need room for a copy
+            # Or dropping the texts would need room for a copy.
+            self._db.execute("PRAGMA secure_delete = FAST")
             self._db.execute("BEGIN EXCLUSIVE")
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
@@ -109,9 +108,9 @@ class State:
 
     def pending(self, only: Sequence[int] | None = None) -> Iterator[tuple[int, str]]:
         if only is not None:
-            yield from (
-                (n, text) for n, (text, cells) in zip(only, self.read(only), strict=True) if not cells
-            )
+            for number, (text, cells) in zip(only, self.read(only), strict=True):
+                if not cells:
+                    yield number, text
             return
         query, last = "SELECT id, text FROM texts WHERE id > ? AND answer IS NULL ORDER BY id LIMIT 64", 0
         while True:
@@ -132,20 +131,20 @@ class State:
 
     def store(self, answers: Iterable[tuple[int, list[Any]]]) -> None:
         """All of them or none, together with what was `put` before."""
-        update = f"UPDATE texts SET {'text = NULL,' * (not self.keeps_texts)} answer = ? WHERE id = ?"
+        kept = "text" if self.keeps_texts else "NULL"
+        update = f"UPDATE texts SET text = {kept}, answer = ? WHERE id = ? AND answer IS NULL"
         with self._lock, self._db:
             for number, cells in answers:
-                self._db.execute(f"{update} AND answer IS NULL", (dump(cells), int(number)))
+                self._db.execute(update, (dump(cells), int(number)))
 
     def has_longer(self, cells: int) -> bool:
         """Whether any answer has more than so many cells."""
         return bool(self._one("SELECT 1 FROM texts WHERE json_array_length(answer) > ?", cells))
 
-    def answer(self, text: str) -> list[Any] | None:
-        cells: list[Any] | None = json.loads(
-            self._one("SELECT answer FROM texts WHERE key = ?", _key(text)) or "null"
-        )
-        return cells
+    def answer(self, text: str) -> list[Any]:
+        """Empty if it has none."""
+        stored = self._one("SELECT answer FROM texts WHERE key = ?", _key(text))
+        return list(json.loads(stored or "[]"))
 
     def clear(self) -> None:
         self._db.execute("DELETE FROM run")

@@ -67,9 +67,6 @@ class _Attention:
 
     def __call__(self, x: Tensor, angles: Tensor, batch: Batch) -> Tensor:
         queries = self.query(x[batch.reads] if self.layer.last else x)
-        if batch.causal_rows:  # the faster kernels cannot look ahead
-            mixed = Kernels.attend(self.kernels, queries, self.key_value(x), angles, self.layer, batch)
-            return self.output(mixed.float())
         return self.output(self.kernels.attend(queries, self.key_value(x), angles, self.layer, batch))
 
 

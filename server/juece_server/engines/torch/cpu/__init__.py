@@ -46,13 +46,12 @@ class CpuKernels(Kernels):
         self._space = Workspace(threads)
         self._jobs: dict[bool, Array] = {}
         self._paired = self.dtype == torch.bfloat16 and BFLOAT16_DOT  # products take words of two bfloat16
-        self.paired_delta = self._paired
 
     def run(self, forward: Forward, batch: Batch) -> Callable[[], tuple[Floats, Floats]]:
         group = self.shape.attention.heads // self.shape.attention.key_heads
-        self._jobs = {last: attention.plan_jobs(batch.spans, group, last) for last in (False, True)}
+        self._jobs = {last: attention.plan_jobs(batch, group, last) for last in (False, True)}
         self._space.forget()
-        on_torch = batch.causal_rows or (self.precision == "bfloat16" and not OWN_BFLOAT16)
+        on_torch = self.precision == "bfloat16" and not OWN_BFLOAT16
         with torch_threads(self.threads if on_torch else 1):
             return super().run(forward, batch)
 
@@ -108,7 +107,7 @@ class CpuKernels(Kernels):
             self.threads, *address(projected), *address(controls), shape.key_heads, layer.convolution.numpy(),
             layer.rate.numpy(), layer.rate_bias.numpy(), layer.norm.numpy(), self.shape.epsilon,
             batch.table.numpy(), layer.snapshots.numpy(), layer.number,
-            out, space.counter(), finals, self.paired_delta, scratch.view(_WORDS[self.paired_delta]),
+            out, space.counter(), finals, self._paired, scratch.view(_WORDS[self._paired]),
         )  # fmt: skip
         return result
 

@@ -7,7 +7,7 @@ read from wherever their slots lie, and the softmax never has to look across lan
 import numpy as np
 from numpy.typing import NDArray
 
-from juece_server.engines.torch.batch import Span
+from juece_server.engines.torch.batch import Batch
 from juece_server.engines.torch.cpu.norm import rms_norm
 from juece_server.engines.torch.cpu.simd import (
     LANES,
@@ -51,17 +51,19 @@ def scratch_size(size: int) -> int:
     return 2 * (size + ROWS) * WIDE + 2 * (_KEYS + 1) * size + (_KEYS + 2) * WIDE + LANES * size
 
 
-def plan_jobs(spans: list[Span], group: int, last: bool) -> NDArray[np.int64]:
-    """For each vector of queries: its span's first query, first row with a query, and that row's position;
-    the vector's first and last lane in the span; and the span's context. The longest jobs come first."""
+def plan_jobs(batch: Batch, group: int, last: bool) -> NDArray[np.int64]:
+    """A job is one vector of queries. Those that see the most keys come first."""
     jobs = []
-    for span in spans:
+    for number, span in enumerate(batch.spans):
         query, count = (span.read, span.reads) if last else (span.row, span.rows)
-        start = query, span.row + span.rows - count, span.length - count
-        jobs += [
-            (*start, n, min(n + WIDE, count * group), span.context) for n in range(0, count * group, WIDE)
-        ]
-    return np.array(sorted(jobs, key=lambda job: -job[2] - job[4] // group), np.int64).reshape(-1, 6)
+        row, position = span.row + span.rows - count, span.length - count
+        causal = batch.causal_rows[number] if batch.causal_rows else count
+        for first in range(0, count * group, WIDE):
+            end = min(first + WIDE, count * group)
+            last_token = (end - 1) // group
+            seen = position + last_token + 1 if last_token < causal else span.length
+            jobs.append((seen, query, row, position, causal, first, end, span.context))
+    return np.array(sorted(jobs, reverse=True), np.int64).reshape(-1, 8)
 
 
 @entry
@@ -128,7 +130,7 @@ def _attend(
     keys = mixed + (size + ROWS) * WIDE  # [_KEYS, words]
     values = keys + (_KEYS + 1) * size  # [_KEYS or its pairs, size]
     scores = values + (_KEYS + 1) * size  # [_KEYS or its pairs, WIDE]
-    positions = scores + _KEYS * WIDE  # [WIDE]
+    positions = scores + _KEYS * WIDE  # [WIDE]: of the last key that each query sees
     plain = positions + WIDE  # [LANES, size]: queries before they are transposed, and results after
     scale, pairs = np.float32(1 / np.sqrt(size)), angles.shape[2]
     clear(plain, LANES * size)
@@ -137,7 +139,8 @@ def _attend(
         number, key_head = divmod(next_job(counter), key_heads)
         if number >= len(jobs):
             break
-        query, row, position, first, end, first_slot = jobs[number]
+        # `query`, `row` and `position` are of the span's first query. The job has lanes `first` to `end`.
+        length, query, row, position, causal, first, end, first_slot = jobs[number]
         slots = at(context, first_slot)
         clear(queries, words * WIDE)  # idle lanes could hold slow denormal numbers
         for lane in range(end - first):
@@ -150,11 +153,10 @@ def _attend(
                 copy(typed_as(one, cache), one, size)
             if lane % LANES == LANES - 1 or lane == end - first - 1:
                 transpose_all(queries + lane // LANES * LANES, WIDE, plain, size, LANES, words)
-            positions[lane] = position + token
+            positions[lane] = position + token if token < causal else length - 1
 
         clear(mixed, (size + ROWS) * WIDE)
         peak, weight = fill(-np.inf, WIDE), fill(0.0, WIDE)
-        length = position + (end - 1) // group + 1
         for start in range(0, length, _KEYS):
             count = min(_KEYS, length - start)
             _gather(keys, values, cache, slots + start, count, layer, key_head, paired)
@@ -163,7 +165,7 @@ def _attend(
                 store(scores + j * WIDE, _tile(fill(0.0, TILE), a, words, 1, b, words) * scale)
 
             before, even = peak, count + count % 2  # a key past the end is masked like any later one
-            for j in range(max(position + first // group - start, 0), even):
+            for j in range(max(int(positions[0]) - start, 0), even):
                 score = load(scores + j * WIDE, WIDE)
                 store(scores + j * WIDE, if_less(load(positions, WIDE), float(start + j), -np.inf, score))
             for j in range(even):

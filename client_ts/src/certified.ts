@@ -1,4 +1,4 @@
-// The file that `juece thresholds` writes, and the policies made from it. docs/routing.md has the format.
+// The file that `juece thresholds` writes, and the policies made from it. docs/formats.md has the format.
 
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";

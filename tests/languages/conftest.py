@@ -20,7 +20,7 @@ DEBIAN_GOPATH = Path("/usr/share/gocode")
 def require(present, what):
     if not present:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"needs {what}; see docs/languages.md")
+        stop(f"needs {what}; see CONTRIBUTING.md")
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 Read the rows from the most confident down, counting right and wrong answers. A threshold passes if those
 counts reach a boundary. The boundary is placed so that a model that is wrong at exactly `max_error`
-everywhere reaches it, anywhere, with probability at most 1 - `level`. docs/routing.md shows why no other
+everywhere reaches it, anywhere, with probability at most 1 - `level`. docs/certificates.md shows why no other
 model does worse.
 """
 

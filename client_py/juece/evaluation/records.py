@@ -1,4 +1,4 @@
-"""Labelled rows, from records in JSON Lines or from any table. docs/evaluation.md has the forms."""
+"""Labelled rows, from records in JSON Lines or from any table. docs/formats.md has the forms."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""The state of a run: one SQLite file beside the output. docs/labelling.md describes the format."""
+"""The state of a run: one SQLite file beside the output. docs/formats.md describes the format."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The file that `juece thresholds` writes, and the policy made from it. docs/routing.md has the format."""
+"""The file that `juece thresholds` writes, and the policy made from it. docs/formats.md has the format."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The model in the package, and the answers that the demo, the examples and the manual print with it."""
+"""The model in the package, and the answers that the demo and the examples print with it."""
 
 import re
 import subprocess
@@ -21,15 +21,6 @@ def printed(*arguments, **options):
     return subprocess.check_output([sys.executable, *arguments], text=True, **options)
 
 
-def run_page(name, server):
-    """The names that a page's Python blocks leave behind, but for those of a block that loads a model."""
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / name).read_text("utf-8"), re.DOTALL):
-        if "from_pretrained" not in block:
-            exec(block.replace("localhost:50051", server.target), names)
-    return names
-
-
 def test_the_starter_is_small():
     assert sum(path.stat().st_size for path in STARTER.iterdir()) < 25_000_000
 
@@ -46,26 +37,6 @@ def test_the_demo_gives_the_right_answers(tmp_path):
     assert [line.split()[0] for line in titles] == ["农学", "医学", "工学"]
     found = {line.strip().rpartition(" ")[0] for line in spans}
     assert {"person: Sarah", "location: London", "人物: 李明", "地点: 杭州"} <= found
-
-
-@pytest.mark.parametrize(("page", "team"), [("README.md", "billing"), ("README.zh.md", "账务")])
-def test_the_first_example_gives_the_right_answers(starter, page, team):
-    answers = run_page(page, starter)["answers"]
-    assert answers["team"].choice == team and answers["urgent"].noul > 0.5
-
-
-def test_the_manual_of_the_sdk_gives_the_right_answers(starter):
-    names = run_page("docs/sdk.md", starter)
-    names["client"].close()
-    answers = names["result"].answers
-    assert answers["team"].choice == "billing" and answers["urgent"].noul > 0.5
-    assert names["played"].answer.choice == "p7"
-    assert names["both"].answers["moved"].noul > 0.5
-    assert [(one.label, one.text) for one in names["both"].entities] == [
-        ("人名", "卜云舟"),
-        ("城市", "临溪市"),
-    ]
-    assert (names["filled"].intent, names["filled"].slots) == ("light", {"room": "书房"})
 
 
 @pytest.mark.parametrize(

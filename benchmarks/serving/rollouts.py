@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import statistics
 import tempfile
 import time
 from collections import Counter
@@ -103,11 +104,12 @@ def _measure(folder):
                 complete and not wrong,
             )
         )
-    early, late = memory[-13], memory[-1]  # with the same models
+    # Each half goes through every set of models. One reading would depend on the step that was running.
+    early, late = statistics.median(memory[: RELOADS // 2]), statistics.median(memory[RELOADS // 2 :])
     return [
         *lines,
         (
-            f"a worker: {early:.0f} MB, and {late:.0f} MB 12 reloads later (target: within 10%)",
+            f"a worker: {early:.0f} MB in the first half, {late:.0f} MB in the second (target: within 10%)",
             late < 1.1 * early,
         ),
     ]

@@ -1,9 +1,11 @@
 """What one caller can take from the others: memory, descriptors and the event loop. The soak times it."""
 
+import asyncio
 import json
 import ssl
 import subprocess
 import urllib.request
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -11,16 +13,20 @@ import grpc
 import psutil
 import pytest
 
-from juece import InvalidArgumentError, Noul, Tls
+from juece import InvalidArgumentError, Noul, ResourceExhaustedError, Tls
 from juece.requests import MAX_MESSAGE_BYTES
 from juece.v1 import decision_pb2 as pb
 from juece.wire import PUSHBACK, inputs
+from juece_server.service.teams import Caller
+from juece_server.transport.streams import Streams
 from tests import crowds
 from tests.http.calling import BODY, begin, connect, message
 from tests.servers import until
 from tests.test_operations import pems  # noqa: F401 (a fixture)
 
 QUESTIONS = {"q": Noul("?")}
+TWO_TEAMS = "--api-key", "none", "--api-key", "other"
+OURS, OTHER = {"authorization": "Bearer none"}, {"authorization": "Bearer other"}
 
 
 def test_a_mistake_in_what_items_share_is_found_once(monkeypatch):
@@ -87,14 +93,71 @@ def test_streams_that_never_read_are_ended_and_others_go_on(fake):
     assert "Traceback" not in server.log()
 
 
-def test_large_uploads_share_a_budget_that_small_ones_do_not_need(fake):
-    server, large = fake.serve(), json.dumps(BODY).ljust(1 << 20)
-    with connect(server) as http:
+def test_a_team_s_many_small_streams_do_not_push_out_another_s_large_one():
+    async def ended(streams, team, size):
+        try:
+            async with streams.holding(Caller(team)) as holding:
+                holding.holds(size, 0)
+                await asyncio.sleep(0.01)
+        except ResourceExhaustedError:
+            return team
+
+    async def crowd(streams):
+        sizes = [("many", 1 << 20)] * 64 + [("one", 4 << 20)]
+        return await asyncio.gather(*(ended(streams, *one) for one in sizes))
+
+    assert list(filter(None, asyncio.run(crowd(Streams())))) == ["many"] * 4
+
+
+def test_batches_that_wait_are_within_the_streams_budget(fake):
+    server, batch = fake.serve(), {"requests": [BODY, BODY | {"state": "x" * 4_000_000}]}
+    fake.hold()
+    with ExitStack() as stack:
+
+        def is_full_after_another():
+            queued = server.metric("queued_tokens")
+            stack.enter_context(begin(server, batch, path="/v1/batch"))
+            until(lambda: server.metric("queued_tokens") > queued or server.metric("evictions_total"))
+            return server.metric("evictions_total", kind="stream")
+
+        assert [is_full_after_another() for _ in range(17)] == [0] * 16 + [1]
+
+
+def test_an_abandoned_stream_leaves_no_batch_behind(fake):
+    server, batch = fake.serve(), crowds.batch([{"text": "x"}] * 256, id_length=15_000)
+    front = psutil.Process(server.process.pid)
+    before = front.memory_info().rss
+    with crowds.channel(server) as channel:
+        for _ in range(30):
+            next(call := crowds.stream(channel, [batch] * 3))
+            call.cancel()
+    assert front.memory_info().rss - before < 80 << 20
+
+
+def test_a_team_s_waiting_calls_leave_connections_for_others(fake):
+    server = fake.serve(*TWO_TEAMS, command=crowds.with_few_files(256))  # so 64 connections
+    fake.hold()
+    with ExitStack() as stack:
+        calls = [stack.enter_context(begin(server, BODY, OURS)) for _ in range(60)]
+        until(lambda: server.metric("calls_total", code="RESOURCE_EXHAUSTED") == 12)
+        queued = server.metric("queued_tokens")
+        other = stack.enter_context(begin(server, BODY, OTHER))
+        until(lambda: server.metric("queued_tokens") > queued)
+        fake.release()
+        assert other.getresponse().status == 200
+        assert Counter(call.getresponse().status for call in calls) == {200: 48, 429: 12}
+
+
+def test_large_uploads_share_a_budget_that_small_ones_and_other_teams_do_not_need(fake):
+    server, large = fake.serve(*TWO_TEAMS), json.dumps(BODY).ljust(1 << 20)
+    with connect(server, headers=OURS) as http:
         with ExitStack() as stack:
 
             def is_refused_after_another():
                 """An upload may itself be refused while the probe holds its part, and so leave room."""
-                unfinished = stack.enter_context(begin(server, None, {"content-length": MAX_MESSAGE_BYTES}))
+                unfinished = stack.enter_context(
+                    begin(server, None, OURS | {"content-length": MAX_MESSAGE_BYTES})
+                )
                 with suppress(ConnectionError):
                     unfinished.send(b" " * (MAX_MESSAGE_BYTES - 1))
                 return http.post("/v1/systemone", content=large).status_code == 429
@@ -102,6 +165,7 @@ def test_large_uploads_share_a_budget_that_small_ones_do_not_need(fake):
             assert not any(is_refused_after_another() for _ in range(7))
             until(is_refused_after_another, 10)
             assert http.post("/v1/systemone", json=BODY).status_code == 200
+            assert http.post("/v1/systemone", content=large, headers=OTHER).status_code == 200
         until(lambda: http.post("/v1/systemone", content=large).status_code == 200)
 
 

@@ -12,10 +12,10 @@ def connect(server, **options):
     return httpx2.Client(base_url=server.url, trust_env=False, timeout=60, **options)
 
 
-def begin(server, body=BODY, headers=None):
+def begin(server, body=BODY, headers=None, path="/v1/systemone"):
     """Send a request, or only its start, and leave the connection open."""
     connection = HTTPConnection(server.url.removeprefix("http://"), timeout=60)
-    connection.request("POST", "/v1/systemone", body and json.dumps(body), headers or {})
+    connection.request("POST", path, body and json.dumps(body), headers or {})
     return closing(connection)
 
 

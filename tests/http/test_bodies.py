@@ -10,6 +10,7 @@ import pytest
 from starlette.requests import Request
 
 from juece.requests import MAX_MESSAGE_BYTES
+from juece_server.service.teams import Caller
 from juece_server.transport.http import body
 from juece_server.transport.http.errors import HttpError
 from tests.http.calling import BODY, begin, message
@@ -27,7 +28,7 @@ def read(sent, encoding="identity"):
     messages = asyncio.Queue()
     messages.put_nowait({"type": "http.request", **sent})
     request = Request({"type": "http", "headers": [(b"content-encoding", encoding.encode())]}, messages.get)
-    return asyncio.run(body.read_body(request, lambda _: threading.current_thread()))
+    return asyncio.run(body.read_body(request, Caller(), lambda _: threading.current_thread()))
 
 
 @pytest.mark.parametrize("encoding", COMPRESS)

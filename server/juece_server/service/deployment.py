@@ -75,7 +75,7 @@ class Deployment:
         self, request: Any, characters: int, ticket: Ticket, caller: Caller, streamed: bool
     ) -> Result:
         team = caller.team
-        party = Party(self.key, caller.scope, team.name or caller.scope, team.share)
+        party = Party(self.key, caller.scope, caller.team_id, team.share)
         with self.held():
             task = self._task(request, caller.scope)
             outputs, input_tokens, computed_tokens = None, 0, 0

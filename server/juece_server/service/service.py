@@ -1,8 +1,10 @@
 """Admits requests, and runs each on the model that it names."""
 
 import asyncio
+import gc
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,7 +20,7 @@ from juece_server.service.deployment import Deployment
 from juece_server.service.drift import count_answers
 from juece_server.service.models import Models
 from juece_server.service.shortlist import shortlisted
-from juece_server.service.stream import Input, Stream
+from juece_server.service.stream import Input, Stream, as_inputs
 from juece_server.service.teams import Caller, Rates, Team
 from juece_server.tasks.limits import characters
 from juece_server.workers.placement import Placement, Settings
@@ -34,6 +36,7 @@ class Service:
         self.health_changed = asyncio.Event()  # set when `is_serving` may have changed
         self._teams, self._rates = config.teams, Rates()
         self._admissions: WeakValueDictionary[tuple[str, str], Admission] = WeakValueDictionary()
+        self._latest: Admission | None = None  # kept, or a lone caller would have one made for every call
         self._draining = False
         self._streams: set[Stream] = set()
         self._line = asyncio.Lock()  # in which they wait for the event loop
@@ -58,6 +61,7 @@ class Service:
             )
 
     def team(self, caller: Caller) -> Team:
+        """Also brings the caller's up to date, since a reload may have changed it."""
         caller.team = self._teams.get(caller.scope, caller.team)
         return caller.team
 
@@ -77,11 +81,10 @@ class Service:
         self.check_serving()
         if isinstance(request, InfoRequest):
             return self._info(request.model, caller)
-        team, model, size = self.team(caller), self.find(request.model, caller), characters(request)
-        if wait := self._rates.take(team, streamed=False):
-            raise ResourceExhaustedError(
-                f"this key's rate is limited to {team.rate:g} requests a second", wait
-            )
+        model, size = self.find(request.model, caller), characters(request)
+        if wait := self._rates.take(caller.team, streamed=False):
+            message = f"this key's rate is limited to {caller.team.rate:g} requests a second"
+            raise ResourceExhaustedError(message, wait)
         admission = self._admission(caller, model.info.model, model)
         ticket = CallTicket(admission, size, caller.seconds, self.models.pool.rate(model.key))
         try:
@@ -94,6 +97,7 @@ class Service:
     ) -> AsyncGenerator[list[StreamItem[Result]], None]:
         """Yield batches of outcomes in input order. Raises UnavailableError if the rest must go elsewhere."""
         self.check_serving()
+        self.team(caller)
         # Its items may name any model, and the one with the largest steps must be kept busy too.
         widest = max(self.models.open_to(Team()), key=lambda model: model.capacity.step_tokens)
         gate = Share(self._admission(caller, "", widest))
@@ -106,6 +110,11 @@ class Service:
         finally:
             self._streams.discard(stream)
             stream.cancel()
+
+    async def answer_all(self, inputs: Iterable[Input], caller: Caller) -> list[StreamItem[Any]]:
+        """As a stream, which waits for room, gives way to short calls and takes none of their queue."""
+        async with aclosing(self.stream(as_inputs(inputs), caller)) as batches:
+            return [item async for batch in batches for item in batch]
 
     def reload(self, config: Config) -> None:
         """Each model that has changed loads beside its old version, which serves until the new one is ready.
@@ -145,12 +154,13 @@ class Service:
 
     def _admission(self, caller: Caller, name: str, model: Deployment) -> Admission:
         """Each team has its own queues for each model, so that one that is full refuses nobody else."""
-        key = self.team(caller).name or caller.scope, name
+        key = caller.team_id, name
         if not (admission := self._admissions.get(key)):
             step, workers = model.capacity.step_tokens, len(self.models.pool)
             admission = self._admissions[key] = Admission(step, workers, self._settings.queue_tokens)
             if not self._refuses:
                 admission.never_refuse()
+        self._latest = admission
         return admission
 
     async def _paced(self, inputs: AsyncIterator[Input], caller: Caller) -> AsyncIterator[Input]:
@@ -197,6 +207,8 @@ class Service:
             if config is self._config:  # a newer one may want back what this one takes away
                 self._teams = config.teams
                 await self.models.remove_others(config)
+            self._latest = None  # a new version may take steps of another size
+            gc.collect()  # an old one is in cycles, with its tokenizer, and collections are rare
             metrics.RELOADS.labels("done" if done else "failed").inc()
 
     def _workers_changed(self) -> None:

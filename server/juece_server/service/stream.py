@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from juece.errors import JueceError, UnavailableError
@@ -58,19 +58,15 @@ class Stream:
         if isinstance(first := await pending[0].outcome, UnavailableError):
             raise first  # not this item's fault, so the client sends it again
         batch: list[StreamItem[Result]] = []
-        while (
-            pending
-            and pending[0].outcome.done()
-            and not isinstance(pending[0].outcome.result(), UnavailableError)
-        ):
-            name, future, weight = pending.popleft()
-            self._taken += weight + _weight(future.result())
-            outcome = future.result()
-            batch.append(
-                StreamItem(name, error=outcome)
-                if isinstance(outcome, JueceError)
-                else StreamItem(name, outcome)
-            )
+        while pending and pending[0].outcome.done():
+            if isinstance(outcome := pending[0].outcome.result(), UnavailableError):
+                break
+            name, _, weight = pending.popleft()
+            self._taken += weight + _weight(outcome)
+            if isinstance(outcome, JueceError):
+                batch.append(StreamItem(name, error=outcome))
+            else:
+                batch.append(StreamItem(name, outcome))
         return batch
 
     def stop_reading(self) -> None:
@@ -80,12 +76,14 @@ class Stream:
         self.stop_reading()
         for item in self._pending:
             item.outcome.cancel()
-        self._pending.clear()  # now, as this stream is in a cycle of references
+        # Their tracebacks hold the requests and this stream, in a cycle that could last long.
+        self._pending.clear()
+        del self._reading
 
     async def _read(self, inputs: AsyncIterator[Input]) -> None:
         due = time.monotonic() + TURN_SECONDS
         async for name, request in inputs:
-            size = 0 if isinstance(request, JueceError) else characters(request)
+            size = size_of(request)
             await self._window.wait()
             await self._gate.wait()
             ticket = Ticket(self._gate, size)
@@ -106,6 +104,15 @@ class Stream:
             return error.with_traceback(None)  # whose frames hold the request's tokens
         self._window.change(_weight(outcome))
         return outcome
+
+
+async def as_inputs(inputs: Iterable[Input]) -> AsyncIterator[Input]:
+    for one in inputs:
+        yield one
+
+
+def size_of(request: Request | JueceError) -> int:
+    return 0 if isinstance(request, JueceError) else characters(request)
 
 
 def _weight(outcome: Result | JueceError) -> int:

@@ -35,6 +35,11 @@ class Caller:
     model: str = ""  # for logs and metrics: the last one that it reached
     trace: Trace | None = None
 
+    @property
+    def team_id(self) -> str:
+        """Also tells apart the keys that are teams by themselves, which have no name."""
+        return self.team.name or self.scope
+
 
 class Rates:
     """A bucket for each team, which holds a second's worth of requests, and at least one."""

@@ -23,8 +23,9 @@ import psutil
 
 from juece.errors import InternalError, JueceError, ResourceExhaustedError
 from juece_server.service.service import Service
+from juece_server.service.stream import as_inputs
 from juece_server.service.teams import Caller
-from juece_server.studio.background import Emit, as_inputs
+from juece_server.studio.lines import Emit
 from juece_server.studio.upload import File, Upload, using_temporary_folder
 
 MAX_SECONDS, MAX_MEMORY, MAX_REPORT_BYTES = 3600, 1 << 30, 32 << 20

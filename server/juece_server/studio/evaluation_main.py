@@ -1,7 +1,6 @@
 """The process of an evaluation. It and the server exchange pickles, over its standard input and output."""
 
 import itertools
-import json
 import os
 import pickle
 import re
@@ -18,6 +17,7 @@ from typing import Any
 from juece._client.calls import Call, StreamCall, on_model
 from juece.api import Api
 from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for, reword
+from juece_server.studio.lines import line
 from juece_server.studio.upload import File
 
 BATCH = 64  # requests at a time: enough to fill a step, and few enough to unpickle without a stall
@@ -82,7 +82,7 @@ def main(folder: Path) -> None:
         return re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", reword(message, FORM))[:MAX_MESSAGE]
 
     def say(**fields: object) -> None:
-        _send(json.dumps(fields).encode() + b"\n")
+        _send(line(**fields))
 
     try:  # these imports need the data extra
         if isinstance(given := _receive(), File):

@@ -12,7 +12,7 @@ from juece.errors import ResourceExhaustedError
 from juece.requests import Request
 from juece_server.service.service import Service
 from juece_server.service.teams import Caller
-from juece_server.studio.background import Emit, answer_all, line
+from juece_server.studio.lines import Emit, line
 from juece_server.tasks.limits import check_range
 
 MAX_CALLERS, MAX_SECONDS, MAX_CALLS = 64, 60, 20_000
@@ -64,22 +64,22 @@ async def run(service: Service, test: LoadTest, caller: Caller, emit: Emit) -> N
     async def keep_calling() -> None:
         while tally.elapsed < test.seconds and (number := next(numbers, None)):
             request, sent = _unseen(test.request, number), time.perf_counter()
-            (result,) = await answer_all(service, [request], caller)
+            (item,) = await service.answer_all([("", request)], caller)
+            tally.computed_tokens += item.unwrap().usage.computed_tokens
             tally.latencies.append(time.perf_counter() - sent)
-            tally.computed_tokens += result.usage.computed_tokens
 
     try:
         async with asyncio.timeout(test.seconds + GRACE_SECONDS), asyncio.TaskGroup() as group:
             calling = {group.create_task(keep_calling()) for _ in range(test.callers)}
             while calling := (await asyncio.wait(calling, timeout=REPORT_SECONDS))[1]:
-                await emit(line({"progress": tally.summary()}))
+                await emit(line(progress=tally.summary()))
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     except TimeoutError:
         raise ResourceExhaustedError(
             f"calls were still waiting {GRACE_SECONDS} s after the test's end; use fewer callers"
         ) from None
-    await emit(line({"result": tally.summary()}))
+    await emit(line(result=tally.summary()))
 
 
 def _unseen(request: Any, number: int) -> Any:

@@ -10,9 +10,6 @@ from juece.evaluation import perturb
 from juece.requests import Ask, DecideRequest, Request
 from juece.results import DecideResult
 from juece.values import few
-from juece_server.service.service import Service
-from juece_server.service.teams import Caller
-from juece_server.studio.background import answer_all
 from juece_server.tasks.limits import check_range
 
 MAX_TRIALS, MAX_QUESTIONS = 10, 32
@@ -34,8 +31,7 @@ def plan(request: Request, trials: int, seed: int) -> list[Variant]:
     return [Variant("none", original), *_variants(original, trials, random.Random(seed))]
 
 
-async def compare(service: Service, variants: list[Variant], caller: Caller) -> dict[str, Any]:
-    results: list[DecideResult] = await answer_all(service, (one.request for one in variants), caller)
+def compare(variants: list[Variant], results: list[DecideResult]) -> dict[str, Any]:
     if len({result.fingerprint for result in results}) > 1:
         raise FailedPreconditionError("the server's model changed during the run")
     (original, first), *others = zip(variants, results, strict=True)

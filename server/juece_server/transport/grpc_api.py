@@ -23,7 +23,6 @@ from juece_server.transport.security import Security
 from juece_server.transport.streams import Holding, Streams
 
 REPLY_BYTES = 1 << 18  # of a stream's message, which gRPC holds until the client reads it
-ITEM_BYTES = 200  # what a parsed item takes, beside its text
 
 Context: TypeAlias = Any  # grpc.aio.ServicerContext, whose stubs lack some of its methods
 
@@ -31,9 +30,8 @@ Context: TypeAlias = Any  # grpc.aio.ServicerContext, whose stubs lack some of i
 class DecisionService:
     """Handlers take and return bytes, so that a caller is checked before its message is parsed."""
 
-    def __init__(self, service: Service, security: Security) -> None:
-        self._service, self._security = service, security
-        self._streams = Streams()
+    def __init__(self, service: Service, security: Security, streams: Streams) -> None:
+        self._service, self._security, self._streams = service, security, streams
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {}
@@ -79,9 +77,12 @@ class DecisionService:
             intake.check_marks(data, "the request")
             return rpc.read_request(_parse(rpc.message("Request"), data))
 
-        with intake.holding() as hold:
-            hold(len(data))
-            request = await _convert(len(data), read)
+        if len(data) <= intake.SMALL_BYTES:
+            request = read()
+        else:
+            with intake.LARGE.holding(caller) as hold:
+                hold(len(data))
+                request = await intake.converted(read)
         result = await self._service.answer(request, caller)
         reply: bytes = rpc.respond(result, request.model).SerializeToString()
         return reply
@@ -91,7 +92,7 @@ class DecisionService:
         await _sent(context.send_initial_metadata(context.trailing_metadata()))  # the stream is accepted
         named = deque[str]()  # the model that each unanswered item asked for
         async with (
-            self._streams.holding() as holding,
+            self._streams.holding(caller) as holding,
             aclosing(
                 self._service.stream(self._items(rpc, context, caller, holding, named), caller)
             ) as batches,
@@ -101,7 +102,7 @@ class DecisionService:
                     metrics.STREAM_ITEMS.labels(code, caller.team.name, model).inc(count)
                 for reply in _replies(rpc, batch, named):
                     with holding.writing():
-                        await _sent(context.write(reply.SerializeToString()))
+                        await _sent(context.write(reply))
 
     async def _items(
         self, rpc: Rpc, context: Context, caller: Caller, holding: Holding, named: deque[str]
@@ -110,18 +111,19 @@ class DecisionService:
             size, crowded = len(data), intake.count_marks(data) > intake.MAX_MARKS
             message = _parse(rpc.message("StreamRequest"), data)
             del data
-            holding.holds(size + ITEM_BYTES * len(message.items))
+            holding.holds(size, len(message.items))
             shared = inputs.Shared(message)
             refusal = await _convert(size, _read_shared, rpc, message, shared, crowded)
             for item in message.items:
                 if not self._security.is_valid(caller.scope):
                     raise UnauthenticatedError("the API key has been removed")
-                request = refusal or await _convert(item.ByteSize(), _read_item, rpc, item, shared, crowded)
+                item_size = size if size <= intake.SMALL_BYTES else item.ByteSize()  # measuring costs a copy
+                request = refusal or await _convert(item_size, _read_item, rpc, item, shared, crowded)
                 named.append("" if isinstance(request, JueceError) else request.model)
                 yield item.id, request
             item = request = None
             del message, shared, item, request  # before the wait for the next
-            holding.holds(0)
+            holding.holds(0, 0)
 
 
 async def _sent(sending: Awaitable[None]) -> None:
@@ -171,19 +173,18 @@ def _outcome(item: StreamItem[Result]) -> tuple[str, str]:
     return item.error.code.name if item.error else "OK", item.result.model if item.result else ""
 
 
-def _replies(rpc: Rpc, batch: list[StreamItem[Result]], named: deque[str]) -> Iterator[Any]:
-    kind = rpc.message("StreamResponse")
-    reply, size = kind(), 0
+def _replies(rpc: Rpc, batch: list[StreamItem[Result]], named: deque[str]) -> Iterator[bytes]:
+    """Messages that are joined make one with all their items, so each item is serialised only once."""
+    kind, reply = rpc.message("StreamResponse"), bytearray()
     for item in batch:
-        requested = named.popleft()
+        requested, alone = named.popleft(), kind()
         if item.error:
-            written = kind.Item(id=item.id, error=outputs.write_error(item.error))
+            alone.items.add(id=item.id, error=outputs.write_error(item.error))
         else:
-            written = kind.Item(id=item.id, result=rpc.respond(item.result, requested))
-        length = written.ByteSize()
-        if size and size + length > REPLY_BYTES:
-            yield reply
-            reply, size = kind(), 0
-        reply.items.append(written)
-        size += length
-    yield reply
+            alone.items.add(id=item.id, result=rpc.respond(item.result, requested))
+        written = alone.SerializeToString()
+        if reply and len(reply) + len(written) > REPLY_BYTES:
+            yield bytes(reply)
+            reply.clear()
+        reply += written
+    yield bytes(reply)

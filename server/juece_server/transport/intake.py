@@ -2,25 +2,28 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from juece.errors import InvalidArgumentError, ResourceExhaustedError
+from juece.errors import InvalidArgumentError
+from juece.requests import MAX_MESSAGE_BYTES
 from juece.values import MAX_DEPTH
 from juece_server.model.limits import MAX_REQUEST_TOKENS
+from juece_server.transport.budget import Budget
 
 T = TypeVar("T")
 
 SMALL_BYTES = 1 << 16  # such a message is never refused for what others hold
-BUDGET_BYTES = 32 << 20  # of larger calls that are still arriving, or wait to be converted
 MAX_MARKS = MAX_REQUEST_TOKENS  # each would take about a token
 FREE_SECONDS = 0.005  # of converting, which need no rest
 
+# The bytes of larger calls that are still arriving, or wait to be converted.
+LARGE = Budget(32 << 20, MAX_MESSAGE_BYTES, "the server is busy with other large requests")
+
 # One thread, since with each more the event loop would get the interpreter less often.
 _converter = ThreadPoolExecutor(1, "juece-intake")
-_held, _rested = 0, 0.0
+_rested = 0.0
 
 
 async def converted(convert: Callable[..., T], *arguments: Any) -> T:
@@ -36,24 +39,6 @@ def _in_turn(convert: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         return convert(*arguments)
     finally:
         _rested = time.monotonic() + time.thread_time() - start - FREE_SECONDS
-
-
-@contextmanager
-def holding() -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with a message's size so far, which refuses it if there is no room."""
-    size = 0
-
-    def hold(now: int) -> None:
-        global _held
-        nonlocal size
-        if now > SMALL_BYTES and _held - size + now > BUDGET_BYTES:
-            raise ResourceExhaustedError("the server is busy with other large requests", 1)
-        _held, size = _held - size + now, now
-
-    try:
-        yield hold
-    finally:
-        hold(0)
 
 
 def count_marks(data: bytes) -> int:

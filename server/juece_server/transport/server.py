@@ -27,6 +27,7 @@ from juece_server.transport.http.app import application
 from juece_server.transport.http.server import HttpServer
 from juece_server.transport.http.sites import Sites
 from juece_server.transport.security import Security
+from juece_server.transport.streams import Streams
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ async def serve(
     options = [*_GRPC_OPTIONS, ("grpc.max_connection_age_ms", round(ports.connection_seconds * 1000))]
 
     # Take the ports before the slow load, so that one in use fails at once.
-    checker = health.aio.HealthServicer()
+    checker, streams = health.aio.HealthServicer(), Streams()
 
     def grpc_server(port: int, option: str, share: int, credentials: Any = None) -> tuple[Any, str]:
         server = grpc.aio.server(options=[*options, ("grpc.max_allowed_incoming_connections", share)])
@@ -84,11 +85,11 @@ async def serve(
         return server, _bind(server, ports.host, port, option, credentials)
 
     main, address = grpc_server(ports.grpc, "`port`", files // 2, security.grpc_credentials())
-    main.add_generic_rpc_handlers([DecisionService(service, security).handler()])
+    main.add_generic_rpc_handlers([DecisionService(service, security, streams).handler()])
     reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], main)
     probes = [] if ports.health is None else [grpc_server(ports.health, "`health_port`", files // 16)]
     http_socket = _listen(ports.host, ports.http, "`http_port`")
-    app = application(service, security, ports.sites, int(address.rpartition(":")[2]))
+    app = application(service, security, streams, ports.sites, int(address.rpartition(":")[2]))
     http = HttpServer(app, security, files // 4, ports.connection_seconds)
 
     starting, stopping = asyncio.create_task(service.start()), asyncio.create_task(stop.wait())
@@ -106,25 +107,8 @@ async def serve(
     try:
         for server in (main, *(server for server, _ in probes)):
             await server.start()
-        infos, scheme = (
-            [one.info for one in service.models.open_to(Team())],
-            "https" if security.cert else "http",
-        )
-        for info in infos:
-            for note in info.notes:
-                log.warning(note, extra={"model": info.model})
-        names, *how = (
-            joint.join(dict.fromkeys(getattr(info, field) for info in infos))
-            for field, joint in (("model", ", "), ("engine", "/"), ("device", "/"), ("precision", "/"))
-        )
-        others = [
-            f"{scheme}://{_address(ports.host, http_socket.getsockname()[1])}",
-            *(f"health {at}" for _, at in probes),
-        ]
-        announce(
-            f"Juece is serving {names} at {address} and {', '.join(others)} "
-            f"({', '.join(how)}, workers: {infos[0].workers})"
-        )
+        url = f"{'https' if security.cert else 'http'}://{_address(ports.host, http_socket.getsockname()[1])}"
+        announce(_banner(service, address, [url, *(f"health {at}" for _, at in probes)]))
         await stopping
         stop.clear()
         log.info("draining")
@@ -141,6 +125,20 @@ async def serve(
         for chore in chores:
             chore.cancel()
         await service.stop()
+
+
+def _banner(service: Service, address: str, others: list[str]) -> str:
+    """The line that says what is served, and where. The models' notes go to the log."""
+    infos = [one.info for one in service.models.open_to(Team())]
+    for info in infos:
+        for note in info.notes:
+            log.warning(note, extra={"model": info.model})
+    names, rest = ", ".join(info.model for info in infos), ", ".join(others)
+    how = ", ".join(
+        "/".join(dict.fromkeys(getattr(info, field) for info in infos))
+        for field in ("engine", "device", "precision")
+    )
+    return f"Juece is serving {names} at {address} and {rest} ({how}, workers: {infos[0].workers})"
 
 
 async def _follow_health(service: Service, checker: health.aio.HealthServicer) -> None:

@@ -1,14 +1,17 @@
-"""A bound on the memory that all gRPC streams hold together."""
+"""A bound on the memory that all streams hold together, with the HTTP calls that queue as streams."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from juece.errors import ResourceExhaustedError
 from juece_server import metrics
-from juece_server.service.stream import WINDOW
+from juece_server.service.stream import WINDOW, Input, size_of
+from juece_server.service.teams import Caller
 
 BUDGET_BYTES = 64 << 20
+ITEM_BYTES = 200  # what a parsed item takes, beside its text
 STALL_SECONDS = 0.25
 
 
@@ -23,11 +26,12 @@ class Streams:
         self._bytes = 0
 
     @asynccontextmanager
-    async def holding(self) -> AsyncIterator["Holding"]:
+    async def holding(self, caller: Caller, inputs: Collection[Input] = ()) -> AsyncIterator["Holding"]:
         try:
             async with asyncio.timeout(None) as ending:
-                self._open.add(holding := Holding(self, ending))
+                self._open.add(holding := Holding(self, caller.team_id, ending))
                 try:
+                    holding.holds(sum(size_of(request) for _, request in inputs), len(inputs))
                     yield holding
                 finally:
                     self._forget(holding)
@@ -42,11 +46,21 @@ class Streams:
             return
         self._bytes, holding.size = self._bytes + size - holding.size, size
         while self._bytes > BUDGET_BYTES:
-            # Between streams of about one size the newcomer goes, as it has no work under way to lose.
-            victim = max(self._open, key=lambda one: (one.stalled, one.size * (2 if one is holding else 1)))
+            victim = self._victim(holding)
             self._forget(victim)
             victim.ending.reschedule(0)
             metrics.EVICTIONS.labels("stream").inc()
+
+    def _victim(self, newcomer: "Holding") -> "Holding":
+        """One of the team that holds most, or its many small streams would push out another's large one."""
+        teams = Counter[str]()
+        for one in self._open:
+            teams[one.team] += one.size
+        # Between streams of about one size the newcomer goes, as it has no work under way to lose.
+        return max(
+            self._open,
+            key=lambda one: (teams[one.team], one.stalled, one.size * (2 if one is newcomer else 1)),
+        )
 
     def _forget(self, holding: "Holding") -> None:
         if holding in self._open:
@@ -57,13 +71,13 @@ class Streams:
 class Holding:
     """One stream's part: the message that it is working through, and replies that its client has not read."""
 
-    def __init__(self, streams: Streams, ending: asyncio.Timeout) -> None:
-        self._streams, self.ending = streams, ending
+    def __init__(self, streams: Streams, team: str, ending: asyncio.Timeout) -> None:
+        self._streams, self.team, self.ending = streams, team, ending
         self.size = self._message = 0
         self.stalled = False
 
-    def holds(self, message_bytes: int) -> None:
-        self._message = min(message_bytes, BUDGET_BYTES // 4)  # even the largest has its turn
+    def holds(self, size: int, items: int) -> None:
+        self._message = min(size + ITEM_BYTES * items, BUDGET_BYTES // 4)  # even the largest has its turn
         self._charge(self.stalled)
 
     @contextmanager

@@ -11,8 +11,9 @@ from juece_server.service.service import Service
 from juece_server.service.teams import Caller
 from juece_server.transport.http import openai_decisions, system_one
 from juece_server.transport.http.body import read_body
+from juece_server.transport.http.connections import while_connected
 from juece_server.transport.http.exchange import Answered, Exchange
-from juece_server.transport.http.guard import guarded, while_connected
+from juece_server.transport.http.guard import guarded
 from juece_server.transport.http.replies import Models, OpenAiModel, SystemOneModel
 from juece_server.transport.security import Security
 
@@ -41,9 +42,12 @@ class Api:
     async def _answer(self, kind: type[Exchange], request: Request, caller: Caller) -> Answered:
         self._service.check_serving()
         named = self._service.models.have_names
-        body, asked = await read_body(request, lambda given: (body := kind.read(given), body.asking(named)))
+        body, asked = await read_body(
+            request, caller, lambda given: (body := kind.read(given), body.asking(named))
+        )
         start = time.perf_counter()
-        reply = body.reply(await while_connected(request, self._service.answer(asked, caller)))
+        async with while_connected(request, caller):
+            reply = body.reply(await self._service.answer(asked, caller))
         reply.latency_ms = round((time.perf_counter() - start) * 1000, 1)
         return reply
 

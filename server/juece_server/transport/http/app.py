@@ -24,18 +24,21 @@ from juece_server.transport.http.sites import Sites
 from juece_server.transport.http.studio import Studio
 from juece_server.transport.observe import request_id
 from juece_server.transport.security import Security
+from juece_server.transport.streams import Streams
 
 _ID_HEADERS = (REQUEST_ID.encode(), b"x-typesafe-request-id")
 
 
-def application(service: Service, security: Security, sites: Sites, grpc_port: int) -> ASGIApp:
+def application(
+    service: Service, security: Security, streams: Streams, sites: Sites, grpc_port: int
+) -> ASGIApp:
     routes = [
         *Api(service, security).routes(),
-        *ChineseDecision(service, security).routes(),
+        *ChineseDecision(service, security, streams).routes(),
         *_operations(service, security),
         *reference.ROUTES,
         *studio_files.ROUTES,
-        *Studio(service, security, grpc_port).routes(),
+        *Studio(service, security, streams, grpc_port).routes(),
     ]
     routed = Starlette(routes=routes, exception_handlers={JueceError: _failed, HTTPException: _unrouted})
 

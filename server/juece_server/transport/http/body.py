@@ -12,6 +12,7 @@ from starlette.requests import Request
 from juece import values
 from juece.errors import InvalidArgumentError, ResourceExhaustedError
 from juece.requests import MAX_MESSAGE_BYTES
+from juece_server.service.teams import Caller
 from juece_server.transport import intake
 from juece_server.transport.http.errors import HttpError
 
@@ -33,7 +34,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 
 
-async def read_body(request: Request, translate: Callable[[Body], T]) -> T:
+async def read_body(request: Request, caller: Caller, translate: Callable[[Body], T]) -> T:
     encoding = request.headers.get("content-encoding", "").lower() or "identity"
     if encoding != "identity" and encoding not in _DECOMPRESSORS:
         raise HttpError(415, f"Content-Encoding must be zstd or gzip, not {values.quote(encoding)}")
@@ -44,7 +45,11 @@ async def read_body(request: Request, translate: Callable[[Body], T]) -> T:
         intake.check_marks(data, "the body")
         return translate(values.mapping(values.parse(data, "the body"), "the body"))
 
-    with intake.holding() as hold:
+    def hold(size: int) -> None:
+        if size > intake.SMALL_BYTES:
+            hold_large(size)
+
+    with intake.LARGE.holding(caller) as hold_large:
         data = await _receive(request, hold)
         if encoding != "identity":
             data = await asyncio.to_thread(_decompress, data, encoding)

@@ -1,8 +1,7 @@
 """The Chinese Decision server's routes for batches, health and information."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -20,12 +19,14 @@ from juece_server.service.deployment import Deployment
 from juece_server.service.service import Service
 from juece_server.service.stream import Input
 from juece_server.service.teams import Caller
-from juece_server.transport.http.body import read_body
+from juece_server.transport.http.body import Body, read_body
+from juece_server.transport.http.connections import while_connected
 from juece_server.transport.http.exchange import Reply, Usage, model_name
-from juece_server.transport.http.guard import guarded, identified, while_connected
+from juece_server.transport.http.guard import guarded, identified
 from juece_server.transport.http.replies import Decided
 from juece_server.transport.http.system_one import Decide
 from juece_server.transport.security import Security
+from juece_server.transport.streams import Streams
 
 MAX_REQUESTS, MAX_DECISIONS = 512, 4096
 _UNTRACKED = (
@@ -73,8 +74,8 @@ class Batched(Reply):
 
 
 class ChineseDecision:
-    def __init__(self, service: Service, security: Security) -> None:
-        self._service, self._security = service, security
+    def __init__(self, service: Service, security: Security, streams: Streams) -> None:
+        self._service, self._security, self._streams = service, security, streams
 
     def routes(self) -> list[Route]:
         return [
@@ -84,29 +85,25 @@ class ChineseDecision:
         ]
 
     async def _batch(self, request: Request, caller: Caller) -> Batched:
+        """As a stream, which waits for room in the queue and lets short calls go first."""
         self._service.check_serving()
         named = self._service.models.have_names
-        body, inputs = await read_body(request, lambda given: (body := Batch.read(given), body.inputs(named)))
-        model = self._service.described(model_name(body.model, named), caller).info.model
-        batched: Batched = await while_connected(request, self._answer(model, inputs, caller))
-        return batched
 
-    async def _answer(self, model: str, inputs: list[Input], caller: Caller) -> Batched:
-        """As a stream, which waits for room in the queue and lets short calls go first."""
+        def read(given: Body) -> tuple[str, list[Input]]:
+            body = Batch.read(given)
+            return model_name(body.model, named), body.inputs(named)
 
-        async def each() -> AsyncIterator[Input]:
-            for one in inputs:
-                yield one
-
-        start, results, answered = time.perf_counter(), list[dict[str, Any] | Failed](), list[Decided]()
-        async with aclosing(self._service.stream(each(), caller)) as batches:
-            async for batch in batches:
-                for item in batch:
-                    if item.result is None:
-                        results.append(Failed(error=str(item.error)))
-                        continue
-                    answered.append(Decided.of(item.result))
-                    results.append(answered[-1].model_dump(exclude={"latency_ms", "task"}))
+        name, inputs = await read_body(request, caller, read)
+        model, start = self._service.described(name, caller).info.model, time.perf_counter()
+        async with while_connected(request, caller), self._streams.holding(caller, inputs):
+            items = await self._service.answer_all(inputs, caller)
+        results, answered = list[dict[str, Any] | Failed](), list[Decided]()
+        for item in items:
+            if item.result is None:
+                results.append(Failed(error=str(item.error)))
+            else:
+                answered.append(Decided.of(item.result))
+                results.append(answered[-1].model_dump(exclude={"latency_ms", "task"}))
         return Batched(
             model=model,
             results=results,
@@ -130,9 +127,13 @@ class ChineseDecision:
         self._service.check_serving()
         deployment = self._asked(request, caller)
         info, capacity = deployment.info, deployment.capacity
-        unknown = dict.fromkeys(
-            ["adapter", "gguf", "selection_metric", "selection_value"]
-        )  # paths stay private
+        checkpoint = {
+            **_about(deployment),
+            **dict.fromkeys(["adapter", "gguf"]),  # paths stay private
+            **dict.fromkeys(["selection_metric", "selection_value", "load_seconds"]),
+            "base": info.model,
+            "loaded_at": datetime.fromtimestamp(deployment.loaded_at, UTC).isoformat(timespec="seconds"),
+        }
         return {
             "model": info.model,
             "version": info.version,
@@ -145,13 +146,7 @@ class ChineseDecision:
                 "max_batch_requests": MAX_REQUESTS,
                 "max_tournament_candidates": info.limits.max_options,
             },
-            "checkpoint": _about(deployment)
-            | unknown
-            | {
-                "base": info.model,
-                "loaded_at": datetime.fromtimestamp(deployment.loaded_at, UTC).isoformat(timespec="seconds"),
-                "load_seconds": None,
-            },
+            "checkpoint": checkpoint,
             "validation": {},
             "engine": {
                 "backend": info.engine,

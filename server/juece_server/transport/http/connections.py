@@ -4,14 +4,17 @@ import asyncio
 import socket
 import ssl
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
+from uvicorn import Server
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from juece_server import metrics
+from juece_server.service.teams import Caller
+from juece_server.transport.budget import Budget
 
 HANDSHAKE_SECONDS = 10
 
@@ -22,7 +25,12 @@ class Connection(H11Protocol):
     """h11, unlike httptools, bounds the size of headers."""
 
     certificate = b""  # the client's, in PEM as gRPC has it, so that a caller has one scope on both ports
-    answering = False
+    answering: asyncio.Timeout | None = None  # ends the work for the call that waits on it
+
+    def __init__(self, server: Server, waiting: Budget) -> None:
+        """`waiting` bounds the connections that wait for an answer, since those cannot be evicted."""
+        super().__init__(server.config, server.server_state, {})
+        self.waiting = waiting
 
     async def run(self, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
         """Counted from before the handshake, which a silent client never starts."""
@@ -55,6 +63,8 @@ class Connection(H11Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._forget()
+        if self.answering:
+            self.answering.reschedule(0)
         super().connection_lost(exc)
 
     def _forget(self) -> None:
@@ -95,10 +105,17 @@ def of(request: Request) -> Connection:
     raise ClientDisconnect
 
 
-@contextmanager
-def answering(request: Request) -> Iterator[None]:
-    (connection := of(request)).answering = True
-    try:
-        yield
-    finally:
-        connection.answering = False
+@asynccontextmanager
+async def while_connected(request: Request, caller: Caller) -> AsyncIterator[None]:
+    """Cancel the work if its caller leaves. ASGI servers let it run on."""
+    connection = of(request)
+    connection.flow.resume_reading()  # a large body pauses it, and then the leaving would go unseen
+    with connection.waiting.holding(caller) as hold:
+        hold(1)
+        try:
+            async with asyncio.timeout(None) as connection.answering:
+                yield
+        except TimeoutError:
+            raise ClientDisconnect from None
+        finally:
+            connection.answering = None

@@ -1,7 +1,7 @@
 """What surrounds every call that needs a key."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,22 +46,3 @@ def guarded(
             return Response(to_json(await method(request, caller)), media_type="application/json")
 
     return Route(path, handle, methods=[verb])
-
-
-async def while_connected(request: Request, work: Coroutine[Any, Any, Any]) -> Any:
-    """Cancel the work if its caller leaves. ASGI servers let it run on."""
-    answering, leaving = asyncio.create_task(work), asyncio.create_task(_disconnection(request))
-    try:
-        with connections.answering(request):
-            done, _ = await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        answering.cancel()
-        leaving.cancel()
-    if answering not in done:
-        raise ClientDisconnect
-    return answering.result()
-
-
-async def _disconnection(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass

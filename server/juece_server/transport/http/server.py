@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
+from juece_server.transport.budget import Budget
 from juece_server.transport.http.connections import Connection, accept
 from juece_server.transport.security import Security
 
@@ -38,11 +39,13 @@ class HttpServer(uvicorn.Server):
     async def serve_on(self, listener: socket.socket) -> None:
         """uvicorn's own accepting has no bound, and keeps one certificate for ever."""
         self.config.load()
+        most = self._most
+        waiting = Budget(most * 3 // 4, max(most // 32, 1), "the server is busy: too many calls wait")
         accepting = asyncio.create_task(
             accept(
                 listener,
-                self._most,
-                lambda: Connection(self.config, self.server_state, {}),
+                most,
+                lambda: Connection(self, waiting),
                 lambda: self._security.tls and self._security.tls.http,
             )
         )

@@ -1,7 +1,8 @@
 """The calls that only the Studio's page makes."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,24 +17,27 @@ from juece.requests import as_count
 from juece_server.service.service import Service
 from juece_server.service.teams import Caller
 from juece_server.studio import evaluation, load, robustness, snippets
-from juece_server.studio.background import Emit, line
+from juece_server.studio.lines import Emit, line
 from juece_server.studio.upload import read_file, read_upload
 from juece_server.transport.http.api import TRANSLATIONS
 from juece_server.transport.http.body import Body, read_body
+from juece_server.transport.http.connections import while_connected
 from juece_server.transport.http.exchange import Exchange
-from juece_server.transport.http.guard import admitted, guarded, while_connected
+from juece_server.transport.http.guard import admitted, guarded
 from juece_server.transport.security import Security
+from juece_server.transport.streams import Streams
 
 MAX_CALL_CHARACTERS = 100_000  # of a call that is copied, varied or repeated
 TURN_SECONDS = 2  # time for a run that was just stopped to clear up
 
 _ROUTES = ("/v1/decide", "/v1/predict", "/v1/tournament", "/v1/extract", "/v1/slots")
+_RUNNING, _OPENING = "evaluation or load test is running", "task is being opened"
 
 
 class Studio:
-    def __init__(self, service: Service, security: Security, grpc_port: int) -> None:
-        self._service, self._security, self._grpc_port = service, security, grpc_port
-        self._turn, self._opening = asyncio.Lock(), asyncio.Lock()
+    def __init__(self, service: Service, security: Security, streams: Streams, grpc_port: int) -> None:
+        self._service, self._security, self._streams, self._grpc_port = service, security, streams, grpc_port
+        self._turns = {_RUNNING: asyncio.Lock(), _OPENING: asyncio.Lock()}
 
     def routes(self) -> list[Route]:
         def streamed(path: str, method: Callable[..., Coroutine[Any, Any, None]]) -> Route:
@@ -51,7 +55,7 @@ class Studio:
     async def _info(self, request: Request, caller: Caller) -> Any:
         return await self._service.answer(requests.InfoRequest(request.query_params.get("model", "")), caller)
 
-    async def _code(self, request: Request, _: Caller) -> Any:
+    async def _code(self, request: Request, caller: Caller) -> Any:
         def write(body: Body) -> Any:
             call, security = self._call(body), self._security
             base = values.text(body.get("url"), "url")  # only the page knows it, behind a proxy
@@ -64,48 +68,51 @@ class Studio:
             )
             return snippets.snippets(call, body["call"], reach)
 
-        return await read_body(request, write)
+        return await read_body(request, caller, write)
 
     async def _robustness(self, request: Request, caller: Caller) -> Any:
         variants = await read_body(
-            request, lambda body: robustness.plan(self._call(body), *_counts(body, "trials", "seed"))
+            request, caller, lambda body: robustness.plan(self._call(body), *_counts(body, "trials", "seed"))
         )
-        return await while_connected(request, robustness.compare(self._service, variants, caller))
+        inputs = [("", one.request) for one in variants]
+        async with while_connected(request, caller), self._streams.holding(caller, inputs):
+            items = await self._service.answer_all(inputs, caller)
+        return robustness.compare(variants, [item.unwrap() for item in items])
 
     async def _evaluation(self, request: Request, caller: Caller, emit: Emit) -> None:
-        upload = await read_body(request, read_upload)
-        await while_connected(request, self._alone(evaluation.run, upload, caller, emit))
+        upload = await read_body(request, caller, read_upload)
+        async with while_connected(request, caller), self._turn(_RUNNING):
+            await evaluation.run(self._service, upload, caller, emit)
 
     async def _task(self, request: Request, caller: Caller, emit: Emit) -> None:
-        task = await read_body(request, lambda body: read_file(body.get("task"), "task"))
-        await while_connected(request, self._alone(evaluation.run, task, caller, emit, turn=self._opening))
+        task = await read_body(request, caller, lambda body: read_file(body.get("task"), "task"))
+        async with while_connected(request, caller), self._turn(_OPENING):
+            await evaluation.run(self._service, task, caller, emit)
 
     async def _load(self, request: Request, caller: Caller, emit: Emit) -> None:
         test = await read_body(
-            request, lambda body: load.LoadTest(self._call(body), *_counts(body, "callers", "seconds"))
+            request,
+            caller,
+            lambda body: load.LoadTest(self._call(body), *_counts(body, "callers", "seconds")),
         )
-        await while_connected(request, self._alone(load.run, test, caller, emit))
+        async with while_connected(request, caller), self._turn(_RUNNING):
+            await load.run(self._service, test, caller, emit)
 
     def _call(self, body: Body) -> requests.Request:
         return _exchange(body).asking(self._service.models.have_names)
 
-    async def _alone(
-        self, run: Callable[..., Coroutine[Any, Any, None]], *arguments: Any, turn: asyncio.Lock | None = None
-    ) -> None:
-        what, turn = (
-            "task is being opened" if turn else "evaluation or load test is running",
-            turn or self._turn,
-        )
+    @asynccontextmanager
+    async def _turn(self, work: str) -> AsyncIterator[None]:
         self._service.check_serving()
         try:
             async with asyncio.timeout(TURN_SECONDS):
-                await turn.acquire()
+                await self._turns[work].acquire()
         except TimeoutError:
-            raise ResourceExhaustedError(f"another {what}, and the server runs one at a time", 5) from None
+            raise ResourceExhaustedError(f"another {work}, and the server runs one at a time", 5) from None
         try:
-            await run(self._service, *arguments)
+            yield
         finally:
-            turn.release()
+            self._turns[work].release()
 
 
 @dataclass(frozen=True)
@@ -133,7 +140,7 @@ class _Lines:
         except JueceError as error:
             if not started:
                 raise
-            await emit(line({"error": error.message}))
+            await emit(line(error=error.message))
         await send({"type": "http.response.body"})
 
 

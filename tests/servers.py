@@ -62,6 +62,10 @@ class Server:
         lines = (json.loads(line) for line in self.log().splitlines() if line.startswith("{"))
         return [line for line in lines if line["message"] == message]
 
+    def logged_call(self, request_id):
+        """A call's line, which is written after its reply."""
+        return until(lambda: [line for line in self.events("call") if line["request_id"] == request_id])[-1]
+
     def samples(self):
         request = urllib.request.Request(
             f"{self.url}/metrics", headers={"authorization": f"Bearer {self.key}"}

@@ -241,8 +241,7 @@ def test_logs_and_metrics_follow_a_call_without_its_text(fake):
     cost(server)
     with server.client() as client, pytest.raises(InvalidArgumentError) as caught:
         client.decide(DOCUMENT, {"私密": Noul("7" * 20_000)})
-    last = server.events("call")[-1]
-    assert (last["request_id"], last["code"]) == (caught.value.request_id, "INVALID_ARGUMENT")
+    assert server.logged_call(caught.value.request_id)["code"] == "INVALID_ARGUMENT"
     assert all(line.startswith("{") for line in server.log().splitlines())
     assert "私密" not in server.log() and json.dumps("私密").strip('"') not in server.log()
     assert [

@@ -188,7 +188,8 @@ def _on_ray(address: str, settings: Settings) -> Placement:
 
 def _announce(line: str) -> None:
     gc.freeze()  # all that start-up made is here to stay, and scanning it would stall calls
-    sys.setswitchinterval(
-        0.001
-    )  # a call needs the interpreter many times, and a busy thread keeps it this long
+    # By default a stream's waiting items are scanned again and again, which takes a tenth of its time.
+    gc.set_threshold(20_000, 1, 1)
+    # A call needs the interpreter many times, and a busy thread keeps it this long.
+    sys.setswitchinterval(0.001)
     click.echo(line)

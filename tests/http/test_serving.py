@@ -13,11 +13,12 @@ def calls(server, code):
     return server.metric("calls_total", method="/v1/systemone", code=code)
 
 
-def test_a_caller_who_leaves_cancels_the_work(held):
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_a_caller_who_leaves_cancels_the_work(held, padding):
     server, before = held.server, calls(held.server, "CANCELLED")
     with begin(server) as first:
         held.until_held()
-        with begin(server, BODY | {"state": "ABANDONED" * 200}):
+        with begin(server, BODY | {"state": "ABANDONED" * 200, "ignored": " " * padding}):
             until(lambda: server.metric("queued_tokens", lane="long"))
         until(lambda: calls(server, "CANCELLED") == before + 1)
         assert not server.metric("queued_tokens", lane="long")
@@ -85,6 +86,6 @@ def test_the_log_has_the_request_id_and_none_of_the_caller_s_text(steered):
     http.post("/v1/systemone", json=BODY | {"state": secret}, headers={"authorization": f"Bearer {secret}"})
     body = json.dumps(BODY | {"questions": {secret: {"type": secret}}})
     assert secret in message(http.post("/v1/systemone", content=body, headers={"x-request-id": "mine"}))
-    last = steered.server.events("call")[-1]
-    assert (last["request_id"], last["method"], last["code"]) == ("mine", "/v1/systemone", "INVALID_ARGUMENT")
+    line = steered.server.logged_call("mine")
+    assert (line["method"], line["code"]) == ("/v1/systemone", "INVALID_ARGUMENT")
     assert secret not in steered.server.log() + http.get("/metrics").text

@@ -47,7 +47,7 @@ def test_the_python_sdk_with_zstd(server, expected):
     urgent, team, mood = reply.answers.values()
     assert (urgent.noul, team.probabilities["billing"], mood.score) == expected
     assert sent[0].headers["content-encoding"] == "zstd"
-    assert reply.request_id in server.log()
+    assert server.logged_call(reply.request_id)
 
 
 def test_the_javascript_sdk(server, expected):

@@ -242,7 +242,7 @@ def test_tls_keys_deadlines_and_cancelling(node, fake, secure):
     target = server.target.replace("127.0.0.1", "localhost")
     engine, (refused, request_id), *errors = node(script, target=target, ca=authority.read_text()).finish()
     fake.release()
-    assert engine == "fake" and request_id in server.log()
+    assert engine == "fake" and server.logged_call(request_id)
     assert [error.partition(":")[0] for error in (refused, *errors)] == [
         *["UNAUTHENTICATED"] * 2,
         "DEADLINE_EXCEEDED",

@@ -35,7 +35,7 @@ class Gate:
 
     def change(self, amount: int) -> None:
         self.used += amount
-        if not self.is_full:
+        if amount < 0 and not self.is_full:
             self._opened.set()
 
 

@@ -37,11 +37,16 @@ def observed(method: str, identifier: str, headers: Mapping[str, str]) -> Iterat
         raise
     finally:
         seconds, team = time.perf_counter() - start, caller.team.name
-        metrics.CALLS.labels(method, code, team, caller.model).inc()
-        metrics.CALL_SECONDS.labels(method, team, caller.model).observe(seconds)
         if caller.trace:
             caller.trace.end(code, request_id=identifier, team=team, model=caller.model)
-        # Refusals come in floods, when the server can least afford to log them.
-        level = logging.DEBUG if code == "RESOURCE_EXHAUSTED" else logging.INFO
-        fields = {"request_id": identifier, "method": method, "code": code, "ms": round(seconds * 1000, 1)}
-        log.log(level, "call", extra=fields | {"team": team, "model": caller.model})
+        # Once the reply is on its way, as this takes a tenth of a short call's time.
+        asyncio.get_running_loop().call_soon(_record, method, identifier, code, seconds, team, caller.model)
+
+
+def _record(method: str, identifier: str, code: str, seconds: float, team: str, model: str) -> None:
+    metrics.CALLS.labels(method, code, team, model).inc()
+    metrics.CALL_SECONDS.labels(method, team, model).observe(seconds)
+    # Refusals come in floods, when the server can least afford to log them.
+    level = logging.DEBUG if code == "RESOURCE_EXHAUSTED" else logging.INFO
+    fields = {"request_id": identifier, "method": method, "code": code, "ms": round(seconds * 1000, 1)}
+    log.log(level, "call", extra=fields | {"team": team, "model": model})

@@ -3,12 +3,15 @@
 import ipaddress
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from starlette.requests import Request
 
 from juece._client.connection import is_loopback
 from juece.values import quote
 from juece_server.transport.http.errors import HttpError
+
+_is_loopback = lru_cache(16)(is_loopback)  # parsing an address is slow, and every call has two
 
 
 class Sites:
@@ -25,7 +28,7 @@ class Sites:
 
     def _knows_host(self, request: Request) -> bool:
         """A site can point its own name at loopback (DNS rebinding). With TLS, that name would not verify."""
-        in_clear_on_loopback = request.scope["scheme"] == "http" and is_loopback(request.scope["server"][0])
+        in_clear_on_loopback = request.scope["scheme"] == "http" and _is_loopback(request.scope["server"][0])
         if not (in_clear_on_loopback or self._allowed):
             return True
         name = _name(request.headers.get("host", "localhost"))  # browsers always send one
@@ -45,6 +48,7 @@ def _name(host: str) -> str:
     return re.sub(r":\d*$", "", host).strip("[]").lower()
 
 
+@lru_cache(16)
 def _is_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)

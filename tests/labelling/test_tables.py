@@ -140,7 +140,7 @@ def test_quotation_marks_in_an_unquoted_text(tmp_path):
         ("a.json", '[{"text": "a"}, {"text": ]', "array is not valid.*row 2"),
         ("a.json", '[{"text": "a"}] {"text": "b"}', "array is not valid"),
         ("a.json", '{"text": {"0": "a", "1": "b"}}', "array of rows"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         ("a.csv.zst", CLEAN, "not compressed"),
         ("a.jsonl", "text\n", "line 1: the line is not valid JSON"),
         ("a.xlsx", CLEAN, "not .xlsx"),

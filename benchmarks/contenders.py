@@ -19,8 +19,7 @@ from tokenizers import Tokenizer
 
 from benchmarks.process import Process, serve
 from benchmarks.workloads import STREAM_ITEMS, Request
-from juece import DecideResult, Item
-from juece._client import calls
+from juece import DecideResult, Item, calls
 from juece_server.model.letters import LetterFamily
 from juece_server.tasks.decide import decide
 from juece_server.tasks.rounds import together

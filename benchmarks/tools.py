@@ -30,9 +30,9 @@ from scipy.stats import binomtest
 from benchmarks import workloads
 from benchmarks.report import table
 from juece import Choice, Client
-from juece._client.connection import DEFAULT_TARGET
 from juece.tools import Tool, ToolSelector
 from juece.tools.asker import NO_TOOL
+from juece.wire.targets import DEFAULT_TARGET
 
 RANKING_MS = {"shortlist alone": 25, "shortlist and decider": 250}  # the targets, for 1,000 tools
 INTENTS_SPEEDUP = 4

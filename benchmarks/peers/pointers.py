@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.contenders import Turn
 from benchmarks.workloads import Request
-from juece._client import calls
+from juece import calls
 from juece_server.engines.torch.pointer import PointerHead
 from juece_server.engines.torch.stock import load_model
 from juece_server.model.checkpoint import Checkpoint

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
-from juece._client import calls
-from juece._client.calls import Call, StreamCall
+from juece import calls
+from juece.calls import Call, StreamCall
 from juece.results import StreamItem
 
 P = ParamSpec("P")

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import tenacity
 
-from juece._client.calls import Call, Inputs, StreamCall, each
 from juece._client.connection import Connection
 from juece._client.replicas import FIRST_LOOK_UP
 from juece._client.stream import TICK, Stream
 from juece.api import AsyncApi
+from juece.calls import Call, Inputs, StreamCall, each
 from juece.results import StreamItem
 
 T = TypeVar("T")

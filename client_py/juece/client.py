@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import tenacity
 
-from juece._client.calls import Call, StreamCall
 from juece._client.connection import Connection
 from juece._client.replicas import FIRST_LOOK_UP
 from juece._client.stream import TICK, Stream
 from juece.api import Api
+from juece.calls import Call, StreamCall
 from juece.results import StreamItem
 from juece.values import wrong_type
 

@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
-from juece._client.calls import Call, StreamCall
 from juece.api import Api
+from juece.calls import Call, StreamCall
 from juece.errors import DeadlineExceededError, FailedPreconditionError
 from juece.results import StreamItem
 from juece.values import wrong_type

@@ -21,8 +21,9 @@ from juece import (
     Tls,
     UnauthenticatedError,
     UnavailableError,
+    calls,
 )
-from juece._client import calls, replicas
+from juece._client import replicas
 from juece._client.retries import Patience
 from juece._client.spread import FEW, Spread
 from juece._client.window import Window

@@ -1,1 +1,1 @@
-"""The clients' plumbing: channels, replicas, retries and streams."""
+"""The clients' plumbing: channels, replicas, retries and streams. No server imports it."""

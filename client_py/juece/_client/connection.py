@@ -16,22 +16,22 @@ from weakref import WeakSet
 import grpc
 
 from juece import errors
-from juece._client.calls import Call, StreamCall, on_model
-from juece._client.metadata import Metadata, as_metadata
-from juece._client.replicas import Replica, Replicas, ip_of, split
+from juece._client.replicas import Replica, Replicas
 from juece._client.retries import CutError, Patience, check_echo, is_passing, lacks_model
 from juece._client.spread import TOO_LARGE
 from juece._client.stream import Stream
 from juece._client.window import check_size
+from juece.calls import Call, StreamCall, on_model
 from juece.results import with_id
 from juece.tracing import traced
 from juece.v1.decision_pb2_grpc import DecisionServiceStub
 from juece.values import text
 from juece.wire import PUSHBACK, REQUEST_ID, RPCS, SERVICE, Rpc
+from juece.wire.metadata import Metadata, as_metadata
+from juece.wire.targets import DEFAULT_TARGET, is_local, split
 
 T = TypeVar("T")
 
-DEFAULT_TARGET = "localhost:50051"
 DEFAULT_TIMEOUT = 120.0
 FIRST_CONTACT = 3.0  # with no timeout given, a server that has never answered is probably not there
 
@@ -105,7 +105,7 @@ class Connection:
         key = (os.environ.get("JUECE_API_KEY", "") if api_key is None else api_key).strip()
         if not (key.isascii() and key.isprintable()):
             raise errors.InvalidArgumentError("api_key must be printable ASCII")
-        remote = [one for one in targets if not _is_local(one)]
+        remote = [one for one in targets if not is_local(one)]
         if key and remote and not (tls or insecure):
             raise errors.FailedPreconditionError(
                 f"the API key would travel to {remote[0]} in clear: use TLS, or the insecure option"
@@ -133,7 +133,7 @@ class Connection:
         options: list[tuple[str, Any]] = [
             *_OPTIONS,
             # gRPC would send even localhost through a proxy.
-            ("grpc.enable_http_proxy", int(not (looked_up or _is_local(replica.target)))),
+            ("grpc.enable_http_proxy", int(not (looked_up or is_local(replica.target)))),
         ]
         if looked_up:
             options.append(("grpc.default_authority", replica.target))  # what its certificate must name
@@ -270,12 +270,3 @@ if sys.platform != "win32":
 
 def _trailers(call: Any) -> dict[str, str]:
     return {key: value for key, value in call.trailing_metadata() or ()}  # noqa: C416 (not a mapping)
-
-
-def is_loopback(host: str) -> bool:
-    address = ip_of(host)
-    return address.is_loopback if address else host == "localhost"
-
-
-def _is_local(target: str) -> bool:
-    return target.startswith("unix:") or is_loopback(target.rpartition(":")[0] or target)

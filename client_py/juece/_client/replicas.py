@@ -1,6 +1,5 @@
 """The servers behind a client's target, and which of them to call."""
 
-import ipaddress
 import itertools
 import math
 import socket
@@ -9,13 +8,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from juece.errors import InvalidArgumentError
-from juece.values import wrong_type
+from juece.wire.targets import is_name
 
 FIRST_LOOK_UP = 2.0  # seconds to wait for a name's addresses, after which gRPC gets the name itself
 LOOK_UP_EVERY = 5.0  # seconds, while the client is in use
 SHUN_SECONDS = 2.0  # a replica that failed is the last choice for this long
-_SCHEMES = ("dns:", "ipv4:", "ipv6:", "unix:", "unix-abstract:", "xds:")  # gRPC reads these itself
 
 
 @dataclass(eq=False)
@@ -38,7 +35,7 @@ class Replicas:
 
     def __init__(self, targets: Sequence[str]) -> None:
         self._all = [Replica(target, target) for target in targets]
-        self._names = [target for target in targets if _is_name(target)]
+        self._names = [target for target in targets if is_name(target)]
         self._due = 0.0 if self._names else math.inf
         self.reached = False  # a server has answered
         self._turns = itertools.count()
@@ -73,36 +70,6 @@ class Replicas:
                     replica.retired = True
         self._due = time.monotonic() + LOOK_UP_EVERY
         self._known.set()
-
-
-def split(target: str | Sequence[str]) -> list[str]:
-    """The distinct targets in a list, or in a string with commas."""
-    given = [target] if isinstance(target, str) else target
-    if not isinstance(given, Sequence) or not all(isinstance(one, str) for one in given):
-        raise wrong_type(target, "target", "HOST:PORT, or a list of them")
-    texts = [one.replace("dns:///", "").strip() for one in given]
-    parts = [part.strip() for text in texts for part in ([text] if _has_scheme(text) else text.split(","))]
-    if any(part.startswith(("http://", "https://")) for part in parts):
-        raise InvalidArgumentError("target must be the gRPC address, HOST:PORT, not a URL")
-    if not any(parts):
-        raise InvalidArgumentError("target is empty; give the server's HOST:PORT")
-    return list(dict.fromkeys(filter(None, parts)))
-
-
-def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return None
-
-
-def _has_scheme(target: str) -> bool:
-    return target.startswith(_SCHEMES)
-
-
-def _is_name(target: str) -> bool:
-    host, _, port = target.rpartition(":")
-    return bool(host) and port.isdecimal() and not (_has_scheme(target) or ip_of(host) or host == "localhost")
 
 
 def _addresses(name: str) -> list[str]:

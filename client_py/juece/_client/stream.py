@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, Generic
 
-from juece._client.calls import StreamCall
 from juece._client.replicas import Replica, Replicas
 from juece._client.retries import Patience
 from juece._client.spread import Leg, Spread
 from juece._client.window import Window
+from juece.calls import StreamCall
 from juece.errors import DeadlineExceededError
 from juece.questions import Item
 from juece.results import R, StreamItem

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
-from juece._client.calls import StreamCall
+from juece.calls import StreamCall
 from juece.errors import InvalidArgumentError, JueceError
 from juece.questions import Item
 from juece.requests import MAX_MESSAGE_BYTES

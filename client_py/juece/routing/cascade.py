@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
-from juece._client.calls import Inputs, check_inputs, each
 from juece.api import Api, AsyncApi
+from juece.calls import Inputs, check_inputs, each
 from juece.errors import InvalidArgumentError, JueceError
 from juece.questions import Item, Question
 from juece.results import DecideResult, StreamItem

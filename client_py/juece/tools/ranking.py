@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 
-from juece._tournament import deal, with_eliminated
 from juece.errors import InvalidArgumentError
+from juece.knockout import deal, with_eliminated
 from juece.questions import Choice
 from juece.requests import GROUP_SIZE, KEEP
 from juece.results import Answer

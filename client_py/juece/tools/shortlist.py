@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from juece._tournament import with_eliminated
+from juece.knockout import with_eliminated
 from juece.requests import FINALISTS, MAX_OPTIONS
 from juece.tools.asker import NO_TOOL, Asker
 

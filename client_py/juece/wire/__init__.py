@@ -1,4 +1,4 @@
-"""Requests and results to and from protobuf, for the clients and the server alike."""
+"""What the clients and the server agree on: protobuf, metadata and addresses."""
 
 import re
 from collections.abc import Callable

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from juece._client.calls import Call, StreamCall, on_model
 from juece.api import Api
+from juece.calls import Call, StreamCall, on_model
 from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for, reword
 from juece_server.studio.lines import line
 from juece_server.studio.upload import File

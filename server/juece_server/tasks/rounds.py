@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from juece._tournament import with_eliminated
+from juece.knockout import with_eliminated
 from juece.results import Round
 from juece_server.model.reads import T, Task
 

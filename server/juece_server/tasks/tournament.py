@@ -2,8 +2,8 @@
 
 import random
 
-from juece._tournament import deal
 from juece.errors import InvalidArgumentError
+from juece.knockout import deal
 from juece.requests import FINALISTS, Ask, TournamentRequest
 from juece.results import Answer, Group, Round, TournamentResult
 from juece.values import quote

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from juece._client.connection import is_loopback
 from juece.errors import UnauthenticatedError
+from juece.wire.targets import is_loopback
 from juece_server import metrics
 from juece_server.model.errors import LoadError
 from juece_server.service.config import Config

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from starlette.requests import Request
 
-from juece._client.connection import is_loopback
 from juece.values import quote
+from juece.wire.targets import is_loopback
 from juece_server.transport.http.errors import HttpError
 
 _is_loopback = lru_cache(16)(is_loopback)  # parsing an address is slow, and every call has two

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, SkipValidation
 from pydantic.json_schema import SkipJsonSchema
 
-from juece._client import calls
+from juece import calls
 from juece.errors import InvalidArgumentError
 from juece.requests import FINALISTS, GROUP_SIZE, KEEP, MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, Request
 from juece.results import DecideResult, ExtractResult, FillSlotsResult, TournamentResult

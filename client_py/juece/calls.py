@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeAlias, TypedDict, Unpack, cast
 
 from juece import requests, values
-from juece._client.metadata import Metadata, as_metadata
 from juece.errors import InvalidArgumentError, NotFoundError
 from juece.questions import Item, Question, Schema, Types
 from juece.requests import (
@@ -34,6 +33,7 @@ from juece.results import (
 )
 from juece.values import Json
 from juece.wire import REQUEST_ID
+from juece.wire.metadata import Metadata, as_metadata
 
 Inputs: TypeAlias = (
     Iterable[Json | Item] | AsyncIterable[Json | Item]

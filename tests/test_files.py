@@ -38,6 +38,12 @@ def test_a_file_is_no_more_open_than_any_source(tmp_path, modes, expected):
     assert (tmp_path / "out").stat().st_mode & 0o777 == expected
 
 
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
+    (path := tmp_path / "out").touch(0o600)
+    write(path, "text")
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to any group")
 def test_what_one_group_may_read_is_not_opened_to_another(tmp_path):
     (source := tmp_path / "source").touch(0o640)

@@ -17,7 +17,7 @@ def replacing(
 ) -> Iterator[Path]:
     """Give an empty draft of the same name, which takes the place of `path` if the block succeeds.
 
-    The result is no more open than any of the `sources`, whose text it holds.
+    The result is no more open than what it replaces, or than any of the `sources`, whose text it holds.
     """
     try:
         if folder:
@@ -26,7 +26,7 @@ def replacing(
         with tempfile.TemporaryDirectory(prefix=_beside(path).name, dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
             draft.mkdir() if folder else draft.touch()
-            mode = _least_open(draft, sources)
+            mode = _least_open(draft, [*sources, path] if path.exists() else sources)
             yield draft
             if folder:
                 mode &= draft.stat().st_mode  # the block may have closed it

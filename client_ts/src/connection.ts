@@ -42,7 +42,7 @@ export interface ClientOptions {
   insecure?: boolean;
   /** How long a call may take over all its tries, 120,000 by default. */
   timeoutMs?: number;
-  /** False turns off retries, and the resuming of streams. */
+  /** False turns off retries, and the resuming of streams. Other replicas are still asked for a model. */
   retry?: boolean;
 }
 
@@ -252,8 +252,7 @@ export class Tries {
       tries: 0,
       until: performance.now() + Math.min(SEARCH_MS, this.leftMs / 2),
     });
-    const { target, options } = this.connection;
-    const single = LOCAL.test(target) || options.retry === false;
+    const single = LOCAL.test(this.connection.target);
     if (single || ++search.tries === SEARCH_TRIES || performance.now() > search.until) throw error;
     await sleep(4 * search.tries * Math.random()); // a replica may still be connecting
   }

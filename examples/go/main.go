@@ -16,9 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	pb "juece/juecev1"
 )
@@ -58,14 +56,19 @@ func run() error {
 func triageOne(ctx context.Context, client pb.DecisionServiceClient, message string) error {
 	ctx, cancel := context.WithTimeout(ctx, *timeout)
 	defer cancel()
-	result, err := client.Decide(ctx, request(message)) // the service config retries it
-	if err == nil {
-		err = checkModel(*model, result.GetModel())
+	var replicas search
+	for {
+		result, err := client.Decide(ctx, request(message)) // the service config retries a passing failure
+		if err == nil {
+			err = checkModel(*model, result.GetModel())
+		}
+		if err == nil {
+			return show(summarise(message, result))
+		}
+		if !replicas.goesOn(err) {
+			return err
+		}
 	}
-	if err != nil {
-		return err
-	}
-	return show(summarise(message, result))
 }
 
 func triageLines(ctx context.Context, client pb.DecisionServiceClient, input io.Reader) error {
@@ -116,15 +119,6 @@ func request(message string) *pb.DecideRequest {
 		request.Types = []*pb.EntityType{{Name: "人名", Description: "人的姓名"}, {Name: "地点", Description: "城市或地址"}}
 	}
 	return request
-}
-
-// checkModel refuses the answer of an older server, which ignores the name and answers with its only model.
-func checkModel(requested string, answered *pb.Model) error {
-	if answered.GetRequested() == requested {
-		return nil
-	}
-	const message = "the server is too old to know models by name: %q answered a call for %q"
-	return status.Errorf(codes.FailedPrecondition, message, answered.GetName(), requested)
 }
 
 func text(s string) *pb.Value {

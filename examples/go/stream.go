@@ -52,6 +52,7 @@ type stream struct {
 	callBytes  int64         // the most that one call may carry
 	pause      time.Duration // before the next connection
 	waited     time.Duration // since the server last worked
+	replicas   search
 }
 
 // decideAll hands each input's outcome to handle, once and in order. When the stream breaks, it opens another
@@ -66,7 +67,7 @@ func decideAll(
 	s := stream{inputs: inputs, handle: handle, callBytes: math.MaxInt64, pause: firstPause}
 	for {
 		err := s.attempt(ctx, client)
-		if err == errNextCall {
+		if err == errNextCall || s.replicas.goesOn(err) {
 			continue
 		}
 		// A server that is cut off cancels its calls, and gRPC reports some broken writes as Internal.
@@ -152,10 +153,20 @@ func (s *stream) explain(err error, trailer metadata.MD, carried *load, progress
 		return status.Error(codes.ResourceExhausted, "a proxy seems to refuse a request this large; in nginx, set client_max_body_size 0")
 	case cut:
 		return status.Errorf(codes.Unavailable, "the call was cut on its way, as by a proxy: %v", err)
-	case status.Code(err) == codes.ResourceExhausted && len(trailer.Get("grpc-retry-pushback-ms")) > 0:
+	case status.Code(err) == codes.ResourceExhausted && pushback(trailer) >= 0:
+		s.pause = firstPause + pushback(trailer)
 		return status.Errorf(codes.Unavailable, "the server is busy: %v", err)
 	}
 	return err
+}
+
+// pushback is how long a busy server asks us to wait. It is negative if the call must not be sent again.
+func pushback(trailer metadata.MD) time.Duration {
+	milliseconds, err := strconv.Atoi(strings.Join(trailer.Get("grpc-retry-pushback-ms"), ","))
+	if err != nil {
+		return -1
+	}
+	return time.Duration(milliseconds) * time.Millisecond
 }
 
 func (s *stream) add(request *pb.DecideRequest) *pb.DecideStreamRequest {
@@ -178,8 +189,6 @@ func (s *stream) match(item *pb.DecideStreamResponse_Item) error {
 		return status.Error(codes.Unknown, "the server answered out of order")
 	}
 	done := s.unanswered[0].outcome
-	s.unanswered = s.unanswered[1:]
-	s.pause, s.waited = firstPause, 0
 	if done.err == nil {
 		if done.result = item.GetResult(); done.result == nil {
 			done.err = status.Error(codes.Code(item.GetError().Code), item.GetError().Message)
@@ -188,8 +197,10 @@ func (s *stream) match(item *pb.DecideStreamResponse_Item) error {
 		}
 	}
 	if code := status.Code(done.err); code == codes.NotFound || code == codes.PermissionDenied {
-		return done.err // no fault of this item, and the rest would fare no better
+		return done.err // no fault of this item, which is kept for another replica
 	}
+	s.unanswered = s.unanswered[1:]
+	s.pause, s.waited, s.replicas = firstPause, 0, search{}
 	return s.handle(done)
 }
 

@@ -84,6 +84,12 @@ def test_a_stream_goes_on_after_a_pushback(start, scripted):
     assert len(scripted.tries) == 2
 
 
+def test_a_negative_pushback_ends_a_stream(start, scripted):
+    scripted.script = [("RESOURCE_EXHAUSTED", -1), ("INVALID_ARGUMENT", None)]
+    start(scripted.target).finish(b"x\n", status=1)
+    assert len(scripted.tries) == 1
+
+
 def connect(target):
     host, _, port = target.rpartition(":")
     with suppress(OSError):

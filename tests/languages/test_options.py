@@ -1,5 +1,7 @@
 """Models by name, request ids, metadata and an item's own questions, in TypeScript and Go."""
 
+import itertools
+
 import pytest
 
 from juece import Choice, Noul
@@ -28,7 +30,7 @@ def test_typescript_names_a_model(node, replica):
     await tell("model", input.new, { model: "b" }, {});
     await tell("model", input.new, { model: "b" }, { model: "c" });
     await tell("model", input.old, {}, {});
-    await tell("model", `ipv4:${input.old},${input.bare},${input.new}`, { model: "b" }, {});
+    await tell("model", `ipv4:${input.old},${input.bare},${input.new}`, { model: "b", retry: false }, {});
     await tell("model", input.new, { model: "d" }, {});
     await tell("model", input.old, { model: "b" }, {});
     """
@@ -98,3 +100,13 @@ def test_go_names_a_model(go, replica, arguments):
     for server, complaint in (replica("a"), "NotFound"), (replica("a", old=True), "too old"):
         program = start(server)
         assert program.finish(b"x\n", status=1) == [] and complaint in program.complaint
+
+
+@pytest.mark.parametrize("arguments", [["x"], []])
+def test_go_asks_on_for_a_model_in_a_rollout(go, replica, arguments):
+    """One address stands for a name's replicas: its tries reach a bare one, an old one and a new one."""
+    server, bare, old, new = replica(), replica("a"), replica("a", old=True), replica("a", "b")
+    turns = itertools.chain([bare, old], itertools.repeat(new))
+    server._model = lambda requested: next(turns)._model(requested)
+    assert len(go("-target", server.target, "-model", "b", *arguments).finish(b"x\n")) == 1
+    assert len(server.metadata) == 3

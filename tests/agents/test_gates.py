@@ -30,6 +30,8 @@ from juece.integrations import pydantic_ai as for_pydantic_ai
 from juece.integrations.guard import Attempt, Guard
 from juece.integrations.openai_agents import filter_tools
 from juece.tools import AsyncToolSelector, Gate, Tool, ToolSelector
+from juece.tools.stated import unstated
+from juece.values import show
 
 pytestmark = pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
 
@@ -366,6 +368,19 @@ def test_check(selector):
 def test_money_moves_only_with_values_that_the_request_states(selector, value, outcome):
     selection = selector.check(SURE + " and $1,250.50 to Li Lei.", TOOLS, "pay", {"amount": value})
     assert (selection.outcome, selection.unstated) == (outcome, ("amount",) * (outcome == "confirm"))
+
+
+@pytest.mark.parametrize(
+    ("value", "stated"),
+    [
+        *[(value, True) for value in ("Joanna", "joanna@x.com", 'the "Zoë" fund', "Li", 0.5)],
+        *[(value, False) for value in ("Ann", "anna@x.com", "joanna@x.co", "Zo", 50)],
+    ],
+)
+def test_a_part_of_a_word_or_a_number_is_not_stated(value, stated):
+    said = 'Send $.50 to\nJoanna (joanna@x.com) for the "Zoë" fund, 也给Li转'
+    for request in said, [{"role": "user", "content": said}]:
+        assert unstated({"to": value}, show(request, "request")) == (() if stated else ("to",))
 
 
 def test_tool_of_reads_the_frameworks_tools():

@@ -158,7 +158,7 @@ def test_decide_names_a_server_that_is_not_there():
 def test_the_base_install_works_alone_on_the_oldest_libraries(server, tmp_path):
     venv.create(tmp_path)
     python, pip = tmp_path / "bin" / "python", [sys.executable, "-m", "pip"]
-    oldest = ["grpcio==1.62.*", "protobuf==4.25.*", "tenacity==8.3.*", "click==8.2.*"]
+    oldest = ["grpcio==1.62.*", "protobuf==4.25.*", "click==8.2.*"]
     subprocess.run(
         [*pip, "--python", python, "install", "--quiet", "--no-compile", ROOT, *oldest], check=True
     )

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import math
 import pickle
 import queue
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from click.testing import CliRunner
@@ -139,6 +141,8 @@ def test_a_pipeline_takes_the_same_options(tmp_path, monkeypatch):
     ("options", "named"),
     [
         ({"model": 7}, "model must be a string"),
+        ({"timeout": "5"}, "timeout must be a number"),
+        ({"timeout": math.nan}, "timeout must be a number"),
         ({"request_id": "two words"}, "1 to 64"),
         ({"request_id": ""}, "1 to 64"),
         ({"metadata": {"X-Request-Id": "x" * 65}}, "1 to 64"),
@@ -160,6 +164,26 @@ def test_bad_options_are_refused_before_anything_is_sent(options, named):
         with pytest.raises(InvalidArgumentError, match=named) as caught:
             method(["x"], QUESTIONS, **options)
         assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("settings", [{"tls": "ca.pem"}, {"api_key": 7}, {"timeout": "5"}])
+def test_a_client_names_a_setting_of_the_wrong_type(settings):
+    with pytest.raises(InvalidArgumentError, match=f"{next(iter(settings))} must be"):
+        Client(**settings)
+
+
+@every_way
+def test_a_timeout_may_be_endless(ask, replica):
+    assert models(ask(replica("a").target, {"timeout": math.inf})) == {"a"}
+
+
+def test_closing_a_client_ends_its_calls_with_that_cause(replica):
+    server = replica("a", seconds=5)
+    with ThreadPoolExecutor(1) as thread, Client(server.target) as client:
+        waiting = thread.submit(client.info)
+        until(lambda: server.metadata)
+    with pytest.raises(FailedPreconditionError, match="closed"):
+        waiting.result()
 
 
 def test_commands_name_a_model(replica, server):

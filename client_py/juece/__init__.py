@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from juece._client.connection import Tls
+from juece._client.channels import Tls
 from juece.api import Api, AsyncApi
 from juece.async_client import AsyncClient
 from juece.client import Client
@@ -35,6 +35,7 @@ from juece.results import (
     TournamentResult,
     Usage,
 )
+from juece.values import Json
 
 __all__ = [
     "Answer",
@@ -54,6 +55,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "Item",
+    "Json",
     "JueceError",
     "Limits",
     "NotFoundError",

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
@@ -40,6 +40,21 @@ def _awaitable(build: Callable[P, Call[T]]) -> _Method[P, Coroutine[Any, Any, T]
 
 def _async_iterating(build: Callable[P, StreamCall[T]]) -> _Method[P, AsyncGenerator[StreamItem[T], None]]:
     return _method(build, "_stream")
+
+
+async def awaited(reply: Awaitable[T] | T) -> T:
+    """The reply of either kind of client. With this and `finish`, one coroutine serves both."""
+    return await reply if inspect.isawaitable(reply) else reply
+
+
+def finish(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that only ever blocks. It never suspends, so it needs no event loop."""
+    try:
+        while True:
+            work.send(None)
+    except StopIteration as end:
+        value: T = end.value
+        return value
 
 
 class Api(ABC):

@@ -3,10 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any, TypeVar
-
-import tenacity
 
 from juece._client.connection import Connection
 from juece._client.replicas import FIRST_LOOK_UP
@@ -22,24 +20,28 @@ class AsyncClient(Connection, AsyncApi):
     """Client's counterpart, for any number of event loops. Its streams also take asynchronous iterators."""
 
     async def close(self) -> None:
-        self._close()
+        self._channels.close()
 
     async def _look_up(self) -> None:
-        if not (known := self._replicas.refresh()).is_set():
+        if not (known := self._channels.replicas.refresh()).is_set():
             await asyncio.to_thread(known.wait, FIRST_LOOK_UP)
 
-    async def _call(self, call: Call[T]) -> T:
-        async def attempt() -> Any:
-            for turn in self._turns(unary, "future"):
-                with turn as send:
-                    sent = send()
-                    return unary.read(await _reply(sent), sent)
-            return None
+    async def _send(self, method: Any, message: Any, **options: Any) -> Any:
+        """On a blocking channel, which unlike one of `grpc.aio` is tied to no event loop."""
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        call = method.future(message, **options)
+        call.add_done_callback(lambda done: done.cancelled() or loop.call_soon_threadsafe(ended.set))
+        try:
+            await ended.wait()
+            return call.result(), call
+        finally:
+            call.cancel()
 
-        with self._calling(call) as unary:
-            await self._look_up()
-            result: T = await tenacity.AsyncRetrying(**unary.patience.policy)(attempt)
-        return result
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def _call(self, call: Call[T]) -> T:
+        return await self._unary(call)
 
     async def _stream(self, call: StreamCall[T]) -> AsyncGenerator[StreamItem[T], None]:
         with self._streaming(call) as stream:
@@ -49,23 +51,12 @@ class AsyncClient(Connection, AsyncApi):
                 with closing(stream.outcomes()) as outcomes:
                     for outcome in outcomes:
                         if isinstance(outcome, Future):
-                            with suppress(TimeoutError):
-                                await asyncio.wait_for(asyncio.wrap_future(outcome), TICK)
+                            # Not `wait_for`, which in Python 3.11 can swallow a cancellation.
+                            await asyncio.wait([asyncio.wrap_future(outcome)], timeout=TICK)
                         else:
                             yield outcome
             finally:
                 feeding.cancel()
-
-
-async def _reply(call: Any) -> Any:
-    """Await a call of a blocking channel, which unlike one of `grpc.aio` is tied to no event loop."""
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    call.add_done_callback(lambda done: done.cancelled() or loop.call_soon_threadsafe(ended.set))
-    try:
-        await ended.wait()
-        return call.result()
-    finally:
-        call.cancel()
 
 
 async def _feed(inputs: Inputs, stream: Stream[T]) -> None:

@@ -1,24 +1,32 @@
 """The methods of Client, AsyncClient and Pipeline, written once. Each turns its arguments into a request."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeAlias, TypedDict, Unpack, cast
+from numbers import Real
+from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
-from juece import requests, values
+from juece import values
 from juece.errors import InvalidArgumentError, NotFoundError
 from juece.questions import Item, Question, Schema, Types
 from juece.requests import (
     FINALISTS,
     GROUP_SIZE,
     KEEP,
+    DecideRequest,
+    ExtractRequest,
+    InfoRequest,
     Request,
+    TournamentRequest,
     as_ask,
     as_asks,
     as_count,
     as_state,
     as_threshold,
     as_types,
+    decide_request,
+    fill_slots_request,
 )
 from juece.results import (
     DecideResult,
@@ -26,18 +34,18 @@ from juece.results import (
     FillSlotsResult,
     Info,
     R,
+    Result,
     StreamItem,
-    T,
     TournamentResult,
-    with_id,
 )
 from juece.values import Json
 from juece.wire import REQUEST_ID
 from juece.wire.metadata import Metadata, as_metadata
 
-Inputs: TypeAlias = (
-    Iterable[Json | Item] | AsyncIterable[Json | Item]
-)  # asynchronous ones for AsyncClient only
+T = TypeVar("T")
+Inputs: TypeAlias = Iterable[Json | Item] | AsyncIterable[Json | Item]  # the latter for AsyncClient only
+
+LONGEST_TIMEOUT = 30 * 86_400  # a longer one is as good as none, and would overflow gRPC's clock
 
 
 class Options(TypedDict, total=False):
@@ -57,14 +65,14 @@ class Call(Generic[R]):
 
     def named(self, result: T) -> T:
         """With the caller's request id, where no server sends one."""
-        return with_id(result, cast(str | None, self.metadata.get(REQUEST_ID)))
+        return _with_id(result, self.metadata)
 
 
 @dataclass(frozen=True)
 class StreamCall(Generic[R]):
     inputs: Inputs
-    build: Callable[[Item], Request]
-    template: Request  # holds what the items share
+    build: Callable[[Any, Item], Request]  # from the template and an item
+    template: Request  # holds the settings, and what the items share
     timeout: float | None
     metadata: Metadata
 
@@ -76,7 +84,7 @@ class StreamCall(Generic[R]):
             for field in ("questions", "question", "types"):
                 if getattr(item, field) and not hasattr(self.template, field):
                     raise InvalidArgumentError(f"the items of this kind of stream take no {field}")
-            return item.id, on_model(self.build(item), self.template.model)
+            return item.id, self.build(self.template, item)
         except InvalidArgumentError as error:
             return item.id, error
 
@@ -84,8 +92,7 @@ class StreamCall(Generic[R]):
         """An item of a model in this process, as a client would give it."""
         if isinstance(item.error, NotFoundError):
             raise item.error
-        request_id = cast(str | None, self.metadata.get(REQUEST_ID))
-        return replace(item, result=with_id(item.result, request_id)) if request_id else item
+        return replace(item, result=_with_id(item.result, self.metadata)) if self.metadata else item
 
 
 def on_model(request: Request, model: str | None) -> Request:
@@ -93,6 +100,14 @@ def on_model(request: Request, model: str | None) -> Request:
     if model is None or not values.text(model, "model") or request.model:
         return request
     return replace(request, model=model)
+
+
+def as_timeout(seconds: object) -> float | None:
+    if seconds is None:
+        return None
+    if isinstance(seconds, bool) or not isinstance(seconds, Real) or math.isnan(seconds):
+        raise InvalidArgumentError(f"timeout must be a number of seconds, not {values.quote(seconds)}")
+    return min(float(seconds), LONGEST_TIMEOUT)
 
 
 def check_inputs(inputs: object) -> None:
@@ -112,9 +127,12 @@ async def each(inputs: Inputs) -> AsyncIterator[Any]:
         async for value in inputs:
             yield value
     else:
-        for value in inputs:
+        # The caller's other tasks get their turns: after every input, if a slow generator may make them.
+        at_once = 64 if isinstance(inputs, list | tuple) else 1
+        for count, value in enumerate(inputs, 1):
             yield value
-            await asyncio.sleep(0)  # a slow generator must not hold up the caller's tasks
+            if count % at_once == 0:
+                await asyncio.sleep(0)
 
 
 def decide(
@@ -134,7 +152,7 @@ def decide(
     """
     described = () if types is None else as_types(types)
     settings = as_threshold(threshold), as_count(orders, "orders")
-    return _call(requests.decide_request(state, as_asks(questions), described, text, *settings), **options)
+    return _call(decide_request(state, as_asks(questions), described, text, *settings), **options)
 
 
 def tournament(
@@ -155,29 +173,27 @@ def tournament(
     that means "none of these", which joins them.
     """
     rules = _rules(group_size, keep, seed, shortlist, finalists, otherwise)
-    return _call(requests.TournamentRequest(as_state(state), as_ask("question", question), *rules), **options)
+    return _call(TournamentRequest(as_state(state), as_ask("question", question), *rules), **options)
 
 
 def extract(
     text: str, types: Types, *, threshold: float = 0.0, **options: Unpack[Options]
 ) -> Call[ExtractResult]:
     """Find spans of the given types. The model follows their descriptions much more than their names."""
-    return _call(
-        requests.ExtractRequest(values.text(text, "text"), as_types(types), as_threshold(threshold)),
-        **options,
-    )
+    request = ExtractRequest(values.text(text, "text"), as_types(types), as_threshold(threshold))
+    return _call(request, **options)
 
 
 def fill_slots(
     query: str, schema: Schema, *, threshold: float = 0.0, **options: Unpack[Options]
 ) -> Call[FillSlotsResult]:
     """Pick the query's intent, then find that intent's slots."""
-    return _call(requests.fill_slots_request(query, schema, as_threshold(threshold)), **options)
+    return _call(fill_slots_request(query, schema, as_threshold(threshold)), **options)
 
 
 def info(**options: Unpack[Options]) -> Call[Info]:
     """Describe the model, the engine and the limits."""
-    return _call(requests.InfoRequest(), **options)
+    return _call(InfoRequest(), **options)
 
 
 def decide_stream(
@@ -192,14 +208,8 @@ def decide_stream(
     """`decide` for each state or Item, in input order. `timeout` bounds each wait for a lost server."""
     asks = () if questions is None else as_asks(questions)
     described = () if types is None else as_types(types)
-    settings = as_threshold(threshold), as_count(orders, "orders")
-
-    def build(item: Item) -> Request:
-        own_asks = as_asks(item.questions) if item.questions else asks
-        own_types = as_types(item.types) if item.types else described
-        return requests.decide_request(item.state, own_asks, own_types, None, *settings)
-
-    return _stream(states, build, requests.DecideRequest("", asks, described), **options)
+    template = DecideRequest("", asks, described, None, as_threshold(threshold), as_count(orders, "orders"))
+    return _stream(states, _decide_item, template, **options)
 
 
 def tournament_stream(
@@ -215,26 +225,17 @@ def tournament_stream(
     **options: Unpack[Options],
 ) -> StreamCall[TournamentResult]:
     """`tournament` for each state or Item, in input order. `timeout` bounds each wait for a lost server."""
-    ask, rules = as_ask("question", question), _rules(group_size, keep, seed, shortlist, finalists, otherwise)
-
-    def build(item: Item) -> Request:
-        own = as_ask("question", item.question) if item.question else ask
-        return requests.TournamentRequest(as_state(item.state), own, *rules)
-
-    return _stream(states, build, requests.TournamentRequest("", ask), **options)
+    rules = _rules(group_size, keep, seed, shortlist, finalists, otherwise)
+    template = TournamentRequest("", as_ask("question", question), *rules)
+    return _stream(states, _tournament_item, template, **options)
 
 
 def extract_stream(
     texts: Inputs, types: Types | None = None, *, threshold: float = 0.0, **options: Unpack[Options]
 ) -> StreamCall[ExtractResult]:
     """`extract` for each text or Item, in input order. `timeout` bounds each wait for a lost server."""
-    described, least = () if types is None else as_types(types), as_threshold(threshold)
-
-    def build(item: Item) -> Request:
-        own = as_types(item.types) if item.types else described
-        return requests.ExtractRequest(values.text(item.state, "text"), own, least)
-
-    return _stream(texts, build, requests.ExtractRequest("", described), **options)
+    template = ExtractRequest("", () if types is None else as_types(types), as_threshold(threshold))
+    return _stream(texts, _extract_item, template, **options)
 
 
 def _call(
@@ -245,15 +246,36 @@ def _call(
     request_id: str | None = None,
     metadata: Metadata | None = None,
 ) -> Call[Any]:
-    return Call(on_model(request, model), timeout, as_metadata(metadata, request_id))
+    return Call(on_model(request, model), as_timeout(timeout), as_metadata(metadata, request_id))
 
 
 def _stream(
-    inputs: Inputs, build: Callable[[Item], Request], template: Request, **options: Unpack[Options]
+    inputs: Inputs, build: Callable[[Any, Item], Request], template: Request, **options: Unpack[Options]
 ) -> StreamCall[Any]:
     check_inputs(inputs)
     call = _call(template, **options)
     return StreamCall(inputs, build, call.request, call.timeout, call.metadata)
+
+
+def _decide_item(shared: DecideRequest, item: Item) -> Request:
+    asks = as_asks(item.questions) if item.questions else shared.questions
+    types = as_types(item.types) if item.types else shared.types
+    return decide_request(item.state, asks, types, None, shared.threshold, shared.orders, shared.model)
+
+
+def _tournament_item(shared: TournamentRequest, item: Item) -> Request:
+    ask = as_ask("question", item.question) if item.question else shared.question
+    return replace(shared, state=as_state(item.state), question=ask)
+
+
+def _extract_item(shared: ExtractRequest, item: Item) -> Request:
+    types = as_types(item.types) if item.types else shared.types
+    return ExtractRequest(values.text(item.state, "text"), types, shared.threshold, shared.model)
+
+
+def _with_id(result: T, metadata: Metadata) -> T:
+    request_id = cast(str | None, metadata.get(REQUEST_ID))
+    return replace(result, request_id=request_id) if request_id and isinstance(result, Result) else result
 
 
 def _rules(

@@ -1,17 +1,16 @@
 """The blocking client."""
 
 import threading
+import time
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, wait
 from contextlib import closing
 from typing import Any, TypeVar
 
-import tenacity
-
 from juece._client.connection import Connection
 from juece._client.replicas import FIRST_LOOK_UP
 from juece._client.stream import TICK, Stream
-from juece.api import Api
+from juece.api import Api, finish
 from juece.calls import Call, StreamCall
 from juece.results import StreamItem
 from juece.values import wrong_type
@@ -26,25 +25,25 @@ class Client(Connection, Api):
     """
 
     def close(self) -> None:
-        self._close()
+        self._channels.close()
+
+    async def _look_up(self) -> None:
+        self._channels.replicas.refresh().wait(FIRST_LOOK_UP)
+
+    async def _send(self, method: Any, message: Any, **options: Any) -> Any:
+        return method.with_call(message, **options)
+
+    async def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def _call(self, call: Call[T]) -> T:
-        def attempt() -> Any:
-            for turn in self._turns(unary, "with_call"):
-                with turn as send:
-                    return unary.read(*send())
-            return None
-
-        with self._calling(call) as unary:
-            self._replicas.refresh().wait(FIRST_LOOK_UP)
-            result: T = tenacity.Retrying(**unary.patience.policy)(attempt)
-        return result
+        return finish(self._unary(call))
 
     def _stream(self, call: StreamCall[T]) -> Generator[StreamItem[T], None, None]:
         if not isinstance(call.inputs, Iterable):
             raise wrong_type(call.inputs, "the input of Client's stream", "a list or an iterator")
         with self._streaming(call) as stream:
-            self._replicas.refresh().wait(FIRST_LOOK_UP)
+            finish(self._look_up())
             threading.Thread(target=_feed, args=(call.inputs, stream), daemon=True).start()
             with closing(stream.outcomes()) as outcomes:
                 for outcome in outcomes:

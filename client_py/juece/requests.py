@@ -149,16 +149,10 @@ def as_asks(questions: Mapping[str, Question]) -> tuple[Ask, ...]:
 
 def as_ask(name: str, question: Question) -> Ask:
     where = f"question {quote(name)}"
-    if isinstance(question, Noul | Choice | Score):
-        kind = "noul" if isinstance(question, Noul) else "choice" if isinstance(question, Choice) else "score"
-        question = {"type": kind, "instructions": question.instructions, "criteria": question.criteria}
-    elif isinstance(question, Tags):
-        question = {"type": "tags", **{key: getattr(question, key) for key in Tags.__slots__}}
-    more = ("thresholds",) if mapping(question, where).get("type") == "tags" else ()
-    fields = mapping(question, where, ("type", "instructions", "criteria", *more))
-    criteria, field = fields.get("criteria"), f"{where}: criteria"
+    kind, instructions, criteria, thresholds = _parts(question, where)
+    field = f"{where}: criteria"
     options: Mapping[str, Json]
-    match fields.get("type"):
+    match kind:
         case "noul":
             options = {"false": NO, "true": YES} | ({} if criteria is None else _yes_and_no(criteria, field))
         case "choice" | "tags":
@@ -168,16 +162,35 @@ def as_ask(name: str, question: Question) -> Ask:
         case "score":
             levels = few(sequence(criteria, field), field, MAX_LEVELS)
             options = {str(level): value for level, value in enumerate(levels)}
-        case other:
+        case _:
             raise InvalidArgumentError(
-                f"{where}: type must be noul, choice, score or tags, not {quote(other)}"
+                f"{where}: type must be noul, choice, score or tags, not {quote(kind)}"
             )
-    described = tuple((text(key, f"{field}: a key"), show(value, field)) for key, value in options.items())
-    instructions = as_instructions(fields.get("instructions"), f"{where}: instructions")
-    if fields["type"] == "tags":
-        given = {} if fields.get("thresholds") is None else fields["thresholds"]
-        return tags_ask(name, instructions, described, mapping(given, f"{where}: thresholds"))
-    return Ask(name, fields["type"], instructions, described)
+    a_key = f"{field}: a key"
+    described = tuple([(text(key, a_key), show(value, field)) for key, value in options.items()])
+    shown = as_instructions(instructions, f"{where}: instructions")
+    if kind == "tags":
+        given = {} if thresholds is None else mapping(thresholds, f"{where}: thresholds")
+        return tags_ask(name, shown, described, given)
+    return Ask(name, kind, shown, described)
+
+
+def _parts(question: Question, where: str) -> tuple[Any, Json, Any, Any]:
+    """Its type, instructions, criteria and thresholds, in whichever form it was written."""
+    match question:
+        case Noul():
+            return "noul", question.instructions, question.criteria, None
+        case Choice():
+            return "choice", question.instructions, question.criteria, None
+        case Score():
+            return "score", question.instructions, question.criteria, None
+        case Tags():
+            return "tags", question.instructions, question.criteria, question.thresholds
+    kind = mapping(question, where).get("type")
+    mapping(
+        question, where, ("type", "instructions", "criteria", *(["thresholds"] if kind == "tags" else []))
+    )
+    return kind, question.get("instructions"), question.get("criteria"), question.get("thresholds")
 
 
 def tags_ask(name: str, instructions: str, options: Described, thresholds: Mapping[str, Any]) -> Ask:

@@ -1,6 +1,6 @@
 """What comes back. All of it is frozen."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
 from juece.errors import JueceError
@@ -209,11 +209,6 @@ class Info:
 
 
 R = TypeVar("R", covariant=True)
-T = TypeVar("T")
-
-
-def with_id(result: T, request_id: str | None) -> T:
-    return replace(result, request_id=request_id) if request_id and isinstance(result, Result) else result
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from juece._client.connection import DEFAULT_TIMEOUT, FIRST_CONTACT, Tls
-from juece.client import Client
+from juece import Client, Tls
+from juece._client.connection import DEFAULT_TIMEOUT, FIRST_CONTACT
 from juece.wire.targets import DEFAULT_TARGET
 from juece_cli.paths import FILE
 

@@ -105,10 +105,8 @@ def _read_input() -> str:
 
 
 def _ask(question: Any, options: tuple[str, ...], levels: tuple[str, ...], tags: tuple[str, ...]) -> Question:
-    if options and levels:
-        raise click.UsageError("give --option or --level, not both")
-    if tags and (options or levels):
-        raise click.UsageError("give --tag without --option and --level")
+    if sum(map(bool, (options, levels, tags))) > 1:
+        raise click.UsageError("give only one of --option, --level and --tag")
     criteria = {key: about for key, _, about in (option.partition("=") for option in options + tags)}
     if len(criteria) < len(options + tags):
         raise click.UsageError("two options have the same key")

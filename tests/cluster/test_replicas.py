@@ -24,7 +24,7 @@ from juece import (
     calls,
 )
 from juece._client import replicas
-from juece._client.retries import Patience
+from juece._client.patience import Patience
 from juece._client.spread import FEW, Spread
 from juece._client.window import Window
 from juece.v1 import decision_pb2 as pb

@@ -8,6 +8,7 @@ import pytest
 
 from juece import AsyncClient, Client, InvalidArgumentError, Item, Noul, UnavailableError
 from juece.routing import AsyncCascade, Cascade, Confident, Stage
+from tests.languages.programs import EMOJI, TYPES
 from tests.servers import free_port, until
 
 QUESTIONS = {"q": Noul("Yes?")}
@@ -33,6 +34,13 @@ def test_an_item_keeps_its_id_and_questions_and_fails_alone(hashed_client):
     good, bad = cascade.decide_stream([Item("x", "text", questions=own), "NAN"], QUESTIONS)
     assert (good.id, good.stage, good.result.answers) == ("x", 1, hashed_client.decide("text", own).answers)
     assert (bad.outcome.route, bad.outcome.rule, bad.stage, bad.result) == ("review", "error", 1, None)
+
+
+def test_an_item_keeps_its_types_at_a_later_stage(client):
+    cascade = Cascade(Stage(client, Confident("q", 1)), Stage(client, EASY))
+    (routed,) = cascade.decide_stream([Item("x", EMOJI, types=TYPES)], QUESTIONS)
+    expected = [entity.text for entity in client.extract(EMOJI, TYPES).entities]
+    assert routed.stage == 1 and [entity.text for entity in routed.result.entities] == expected != []
 
 
 def test_a_server_that_is_down_accepts_nothing(hashed_client):
@@ -102,9 +110,10 @@ def test_an_async_stream_waits_for_no_input_and_leaves_no_task(replica):
     async def run():
         async with AsyncClient(replica("small", "large").target) as client:
             cascade = AsyncCascade(Stage(client, PICKY), Stage(client, EASY, model="large"))
-            stream = cascade.decide_stream(quiet(), QUESTIONS)
-            assert (await anext(stream)).result.model == "large"
-            await stream.aclose()
+            for _ in range(30):  # some end just as a reply arrives, which must not outweigh the cancellation
+                stream = cascade.decide_stream(quiet(), QUESTIONS)
+                assert (await anext(stream)).result.model == "large"
+                await stream.aclose()
             await asyncio.sleep(0)
             assert asyncio.all_tasks() == {asyncio.current_task()}
 

@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, Generic
 
+from juece._client.failures import TOO_LARGE, CutError, check_echo, is_passing, lacks_model
+from juece._client.patience import Patience
 from juece._client.replicas import SHUN_SECONDS, Replica
-from juece._client.retries import CutError, Patience, check_echo, is_passing, lacks_model
 from juece._client.window import BATCH_ITEMS, Entry, Window
 from juece.errors import (
     DeadlineExceededError,
@@ -27,7 +28,6 @@ FEW, HORIZON = 4, 3.0
 STEADY = 5.0  # a call that lasted this many seconds was working, though it had nothing to answer
 # By default nginx cuts a call at 1 MiB. A stream that was cut so goes on in calls of at most this size.
 PROXY_BYTES = 1_000_000
-TOO_LARGE = "a proxy seems to refuse a request this large; in nginx, set client_max_body_size 0"
 
 
 class Leg:
@@ -46,6 +46,15 @@ class Leg:
 
     def accepted(self, request_id: str) -> None:
         self.request_id, self._opened, self._pace = request_id, time.monotonic(), 0.0
+
+    def hang_up(self) -> deque[Entry]:
+        """End the present call. Returns what it left unanswered."""
+        if self.call:
+            self.call.cancel()
+        unanswered, self.sent = self.sent, deque()
+        self.call, self.request_id, self.ends = None, None, self.ends + 1
+        self.items = self.bytes = 0
+        return unanswered
 
     def is_working(self) -> bool:
         return self.is_open() and bool(self._pace or time.monotonic() - self._opened > STEADY)
@@ -134,31 +143,32 @@ class Spread(Generic[R]):
 
     def ended(self, leg: Leg, error: Exception | None) -> float:
         """A leg's call is over, and what it left unanswered goes to any leg. Returns the seconds to pause."""
-        if leg.call:
-            leg.call.cancel()
         self._note_progress()
         as_planned = self._call_bytes == PROXY_BYTES and leg.bytes > 0 and not (error or leg.sent)
         if isinstance(error, CutError) and leg.bytes > PROXY_BYTES:
             self._call_bytes, as_planned = PROXY_BYTES, leg.items > 1  # smaller calls may pass
             error = ResourceExhaustedError(f"{leg.replica}: {TOO_LARGE}")
         leg.failures = 0 if as_planned else 1 if leg.is_working() else leg.failures + 1
-        self.window.put_back(leg.sent)
-        leg.sent.clear()
-        leg.call, leg.request_id, leg.ends = None, None, leg.ends + 1
-        leg.items = leg.bytes = 0
+        self.window.put_back(leg.hang_up())
         pause = random.uniform(0.05, 0.2) * min(leg.failures, 8)
         pause += getattr(error, "retry_after", None) or 0
-        if lacking := lacks_model(error):
+        if lacks_model(error):
             leg.has_model, pause = False, SHUN_SECONDS
         if self.wants(leg) and not as_planned:
             error = error or UnavailableError(f"{leg.replica} ended the stream early")
-            # gRPC reports some broken writes as INTERNAL.
-            passing = is_passing(error) or isinstance(error, InternalError | DeadlineExceededError)
-            all_down = all(one.failures and not one.is_open() for one in self.legs.values())
-            unknown = lacking and not any(one.has_model for one in self.legs.values())
-            if not (passing or lacking) or (all_down and (unknown or self._patience.runs_out_in(pause))):
+            if self._is_fatal(error, pause):
                 self._error = error
         return pause
+
+    def _is_fatal(self, error: Exception, pause: float) -> bool:
+        # gRPC reports some broken writes as INTERNAL.
+        passing = is_passing(error) or isinstance(error, InternalError | DeadlineExceededError)
+        if not (passing or lacks_model(error)):
+            return True
+        if any(leg.is_open() or not leg.failures for leg in self.legs.values()):
+            return False
+        unknown = lacks_model(error) and not any(leg.has_model for leg in self.legs.values())
+        return unknown or self._patience.runs_out_in(pause)
 
     def _room(self, leg: Leg) -> int:
         return leg.room() if len(self.legs) > 1 else BATCH_ITEMS

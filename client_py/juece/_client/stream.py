@@ -7,12 +7,12 @@ import itertools
 import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Generic
 
-from juece._client.replicas import Replica, Replicas
-from juece._client.retries import Patience
+from juece._client.channels import Channels
+from juece._client.patience import Patience
 from juece._client.spread import Leg, Spread
 from juece._client.window import Window
 from juece.calls import StreamCall
@@ -26,16 +26,10 @@ TICK = 1.0  # the longest wait before a look for new servers, or for the calls o
 
 
 class Stream(Generic[R]):
-    def __init__(
-        self,
-        call: StreamCall[R],
-        patience: Patience,
-        replicas: Replicas,
-        using: Callable[[str, Replica], AbstractContextManager[Any]],
-    ) -> None:
+    def __init__(self, call: StreamCall[R], patience: Patience, channels: Channels) -> None:
         self._window = Window(call)
         self._spread = Spread(self._window, patience)
-        self._replicas, self._using = replicas, partial(using, f"{self._window.rpc.name}Stream")
+        self._channels, self._headers = channels, tuple(call.metadata.items())
         self._positions = itertools.count()
         self._lock = threading.RLock()
         self._waiting: dict[Callable[[], bool], Future[None]] = {}
@@ -47,8 +41,10 @@ class Stream(Generic[R]):
     def put(self, value: Json | Item) -> Future[None] | None:
         """Add an input. If that fills the window, wait for the future: it ends with room, or with closing."""
         entry = self._window.entry(next(self._positions), value)
-        with self._changing():
+        with self._lock:
             self._window.add(entry)
+            if len(self._window.unsent) == 1:  # a further one changes nothing that anybody waits for
+                self._wake()
         return None if self._window.has_room() else self._when(lambda: self._window.has_room() or self.closed)
 
     def end(self, failure: BaseException | None = None) -> None:
@@ -61,7 +57,7 @@ class Stream(Generic[R]):
         try:
             while True:
                 with self._lock:
-                    for leg in self._spread.adopt(self._replicas.best_first()):
+                    for leg in self._spread.adopt(self._channels.replicas.best_first()):
                         threading.Thread(target=self._drive, args=[leg], daemon=True).start()
                 yield self._when(self._spread.has_news)
                 with self._changing():
@@ -83,19 +79,19 @@ class Stream(Generic[R]):
         while not is_unwanted():
             failure = None
             try:
-                with self._using(leg.replica) as send:
-                    self._converse(send, leg)
+                with self._channels.using(leg.replica) as stub:
+                    self._converse(getattr(stub, f"{self._window.rpc.name}Stream"), leg)
             except Exception as error:
                 failure = error
             with self._changing():
                 pause = self._spread.ended(leg, failure)
             wait([self._when(is_unwanted)], pause)
 
-    def _converse(self, send: Any, leg: Leg) -> None:
+    def _converse(self, method: Any, leg: Leg) -> None:
         with self._lock:
             if not self._spread.wants(leg):
                 return
-            leg.call = responses = send(self._messages(leg, leg.ends))
+            leg.call = responses = method(self._messages(leg, leg.ends), metadata=self._headers)
             timer = threading.Timer(self._spread.seconds_to_connect(), responses.cancel)
         timer.start()
         try:
@@ -105,7 +101,7 @@ class Stream(Generic[R]):
         if responses.cancelled():
             raise DeadlineExceededError(f"{leg.replica} did not accept the stream in time")
         if request_id:
-            self._replicas.reached = True
+            self._channels.replicas.reached = True
             with self._changing():
                 self._spread.accepted(leg, request_id)
         for response in responses:  # of a call that was refused, this raises the reason
@@ -116,7 +112,7 @@ class Stream(Generic[R]):
         can_send = partial(self._spread.can_send, leg, call)
         while True:
             self._when(can_send).result()
-            with self._lock:
+            with self._changing():
                 if not can_send():  # another leg was quicker
                     continue
                 message = self._spread.next_message(leg, call)
@@ -133,8 +129,11 @@ class Stream(Generic[R]):
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """Hold the lock, and then wake only those who can go on."""
         with self._lock:
             yield
-            for holds in [holds for holds in self._waiting if holds()]:
-                self._waiting.pop(holds).set_result(None)
+            self._wake()
+
+    def _wake(self) -> None:
+        """Only those who can go on."""
+        for holds in [holds for holds in self._waiting if holds()]:
+            self._waiting.pop(holds).set_result(None)

@@ -9,7 +9,7 @@ from juece.calls import StreamCall
 from juece.errors import InvalidArgumentError, JueceError
 from juece.questions import Item
 from juece.requests import MAX_MESSAGE_BYTES
-from juece.results import R, StreamItem, with_id
+from juece.results import R, StreamItem
 from juece.values import Json
 from juece.wire import RPCS, outputs
 
@@ -37,13 +37,15 @@ class Window(Generic[R]):
         self.servers = 1
         self.entries: deque[Entry] = deque()
         self.unsent: deque[Entry] = deque()
-        self._call = call
         self._bytes = 0
         written = self.rpc.write_request(call.template)
         self._shared = self.rpc.message("StreamRequest")(
             **{name: getattr(written, name) for name in self.rpc.shared}
         )
         self._shared_size: int = check_size(self._shared.ByteSize())
+        # An item's request leaves out what its message holds for all.
+        blanks: dict[str, Any] = {name: "" if name == "model" else () for name in self.rpc.shared}
+        self._call = replace(call, template=replace(call.template, **blanks))
 
     def entry(self, position: int, value: Json | Item) -> Entry:
         name, request = self._call.prepare(position, value)
@@ -51,13 +53,7 @@ class Window(Generic[R]):
         try:
             if isinstance(request, JueceError):
                 raise request
-            template = self._call.template
-            same: dict[str, Any] = {
-                f: None if f == "model" else ()
-                for f in self.rpc.shared
-                if getattr(request, f) is getattr(template, f)
-            }
-            message = item(id=name, request=self.rpc.write_request(replace(request, **same)))
+            message = item(id=name, request=self.rpc.write_request(request))
             size = message.ByteSize() + 8  # with its tag and length
             check_size(size + self._shared_size)
             return Entry(position, name, message, size)
@@ -105,7 +101,7 @@ class Window(Generic[R]):
 
     def outcome(self, entry: Entry) -> StreamItem[R]:
         if entry.reply.HasField("result") and not entry.error:
-            return StreamItem(entry.id, with_id(self.rpc.read_result(entry.reply.result), entry.request_id))
+            return StreamItem(entry.id, self.rpc.read_result(entry.reply.result, entry.request_id))
         error = entry.error or outputs.read_error(entry.reply.error)
         error.request_id = entry.request_id
         return StreamItem(entry.id, error=error)

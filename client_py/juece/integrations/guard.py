@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from juece.api import awaited, finish
 from juece.errors import JueceError
 from juece.integrations.common import MESSAGES, Selector, as_request, blocking
 from juece.tools import AsyncToolSelector, Outcome, Selection, Tool
@@ -46,32 +47,28 @@ class Guard:
         return self._tools[name].tier in GATED if name in self._tools else name not in self._free
 
     def check(self, attempt: Attempt) -> Verdict:
-        selector = blocking(self._selector)
-        if verdict := self._without_model(attempt):
-            return verdict
-        try:
-            return _verdict(attempt.name, selector.check(*self._question(attempt)))
-        except JueceError as error:
-            return _unchecked(attempt.name, error)
+        return finish(self._judge(blocking(self._selector), attempt))
 
     async def acheck(self, attempt: Attempt) -> Verdict:
-        if not isinstance(self._selector, AsyncToolSelector):
-            return await asyncio.to_thread(self.check, attempt)
-        if verdict := self._without_model(attempt):
-            return verdict
-        try:
-            return _verdict(attempt.name, await self._selector.check(*self._question(attempt)))
-        except JueceError as error:
-            return _unchecked(attempt.name, error)
+        if isinstance(self._selector, AsyncToolSelector):
+            return await self._judge(self._selector, attempt)
+        return await asyncio.to_thread(self.check, attempt)
 
-    def _without_model(self, attempt: Attempt) -> Verdict | None:
-        if not self.watches(attempt.name):
+    async def _judge(self, selector: Selector, attempt: Attempt) -> Verdict:
+        name = attempt.name
+        if not self.watches(name):
             return Verdict("call")
-        if attempt.name not in self._tools:
-            return confirm(attempt.name, "it is not among the gate's tools")
-        if self._request(attempt) is None:
-            return confirm(attempt.name, "there is no request from the user to check it against")
-        return None
+        if name not in self._tools:
+            return confirm(name, "it is not among the gate's tools")
+        if (request := self._request(attempt)) is None:
+            return confirm(name, "there is no request from the user to check it against")
+        try:
+            reply = selector.check(request, self._tools_for(attempt), name, attempt.arguments)
+            return _verdict(name, await awaited(reply))
+        except JueceError as error:
+            # Only the code: the message may quote the user, or name the server to an MCP client.
+            log.warning("The gate could not check a call (%s), so it needs approval", error.code.name)
+            return confirm(name, f"the gate could not check it ({error.code.name})")
 
     def _request(self, attempt: Attempt) -> Json:
         """It ends with the user's last message, so that the agent cannot vouch for its own call."""
@@ -81,12 +78,12 @@ class Guard:
         # After an image alone, an earlier request would be taken for the present one.
         return as_request(said, self._messages) if said and said[-1][1] else None
 
-    def _question(self, attempt: Attempt) -> tuple[Json, list[Tool], str, Mapping[str, Any]]:
+    def _tools_for(self, attempt: Attempt) -> list[Tool]:
+        """The called one has the parameters that the framework shows the agent."""
         declared = self._tools[attempt.name]
         required = Tool.of(attempt.definition or declared).required
         called = Tool(declared.name, declared.description, required=required, tier=declared.tier)
-        tools = [called if tool is declared else tool for tool in self._tools.values()]
-        return self._request(attempt), tools, attempt.name, attempt.arguments
+        return [called if tool is declared else tool for tool in self._tools.values()]
 
 
 def confirm(name: str, reason: str) -> Verdict:
@@ -102,9 +99,3 @@ def _verdict(name: str, selection: Selection) -> Verdict:
     if selection.unstated:
         return confirm(name, f"the request does not state its {' or '.join(map(quote, selection.unstated))}")
     return confirm(name, f"a confidence of {selection.confidence:.2f} is too low for tier {selection.tier}")
-
-
-def _unchecked(name: str, error: JueceError) -> Verdict:
-    # Only the code: the message may quote the user, or name the server to an MCP client.
-    log.warning("The gate could not check a call (%s), so it needs approval", error.code.name)
-    return confirm(name, f"the gate could not check it ({error.code.name})")

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +20,7 @@ from agents import (
 )
 
 import juece.tools
+from juece.api import awaited
 from juece.errors import DeadlineExceededError, UnavailableError
 from juece.integrations.common import MESSAGES, Selector, as_request, as_tools, rank
 from juece.integrations.guard import GATED, Attempt, Guard, Verdict
@@ -153,7 +153,7 @@ class _Gate:
 async def _setting(setting: object, *arguments: object) -> bool:
     """The SDK's settings are a bool, a function or a coroutine function."""
     value = setting(*arguments) if callable(setting) else setting
-    return bool(await value if inspect.isawaitable(value) else value)
+    return bool(await awaited(value))
 
 
 def _said(context: RunContextWrapper[Any]) -> list[tuple[str, str]]:

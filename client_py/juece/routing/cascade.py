@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing, closing
 from contextvars import copy_context
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
-from juece.api import Api, AsyncApi
+from juece.api import Api, AsyncApi, awaited, finish
 from juece.calls import Inputs, check_inputs, each
 from juece.errors import InvalidArgumentError, JueceError
 from juece.questions import Item, Question
@@ -64,20 +64,15 @@ class _Course:
     async def ask(self, item: Item, index: int) -> Routed:
         stage, questions = self._stages[index], item.questions or self._questions
         try:
-            reply = stage.client.decide(item.state, questions, orders=stage.orders, model=stage.model)
-            result = await reply if isinstance(reply, Coroutine) else reply
+            reply = stage.client.decide(
+                item.state, questions, types=item.types or None, orders=stage.orders, model=stage.model
+            )
+            result: DecideResult = await awaited(reply)
         except JueceError as error:
             routed = Routed(stage.policy(error), index, None, item.id)
         else:
             routed = Routed(stage.policy(result), index, result, item.id)
         return routed if self._is_final(routed) else await self.ask(item, index + 1)
-
-    def ask_now(self, item: Item, index: int) -> Routed:
-        try:
-            self.ask(item, index).send(None)
-        except StopIteration as end:
-            routed: Routed = end.value
-        return routed
 
     def _is_final(self, routed: Routed) -> bool:
         return routed.outcome.route != "review" or routed.stage == len(self._stages) - 1
@@ -92,7 +87,7 @@ class Cascade:
             raise InvalidArgumentError("a stage has an AsyncClient, which needs an AsyncCascade")
 
     def decide(self, state: Json, questions: Mapping[str, Question]) -> Routed:
-        return _Course(self.stages, questions).ask_now(Item("", state), 0)
+        return finish(_Course(self.stages, questions).ask(Item("", state), 0))
 
     def decide_stream(
         self, states: Iterable[Json | Item], questions: Mapping[str, Question]
@@ -104,7 +99,8 @@ class Cascade:
         room, left, pool = threading.Semaphore(AHEAD), threading.Event(), ThreadPoolExecutor(IN_FLIGHT)
 
         def pass_on(item: Item) -> Future[Routed]:
-            return pool.submit(copy_context().run, course.ask_now, item, 1)  # within the caller's trace
+            # In the caller's context, so that the call is within its trace.
+            return pool.submit(copy_context().run, lambda: finish(course.ask(item, 1)))
 
         def feed() -> None:  # on its own thread, so that a quiet source holds back no finished outcome
             try:

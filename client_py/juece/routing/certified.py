@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -137,29 +137,28 @@ def _without_empty_tags(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _entry(entry: Mapping[str, Any]) -> tuple[Ask, Certificate]:
     name, instructions, _ = (values.text(entry[key], key) for key in ("name", "instructions", "type"))
-    pairs = (values.sequence(pair, "an option") for pair in values.sequence(entry["options"], "options"))
-    options = tuple((values.text(key, "a key"), values.text(about, "a description")) for key, about in pairs)
-    ask = Ask(name, entry["type"], instructions, options)
-    if ask.type != "tags":
-        return ask, _certificate(entry)
-    given = (
-        values.sequence(pair, "a threshold")
-        for pair in values.sequence(entry.get("thresholds", ()), "thresholds")
+    options = tuple(
+        (key, values.text(about, "a description")) for key, about in _pairs(entry["options"], "options")
     )
-    ask = tags_ask(name, instructions, options, {values.text(key, "a key"): cut for key, cut in given})
+    if entry["type"] != "tags":
+        return Ask(name, entry["type"], instructions, options), _certificate(entry)
+    ask = tags_ask(name, instructions, options, dict(_pairs(entry.get("thresholds", ()), "thresholds")))
     listed = values.mapping(entry["tags"], "tags")
-    return ask, _certificate(
-        entry, {key: _certificate(values.mapping(listed[key], "a tag")) for key, _ in options}
-    )
+    tags = {key: _certificate(values.mapping(listed[key], "a tag")) for key, _ in options}
+    return ask, replace(_certificate(entry), tags=tags)
 
 
-def _certificate(entry: Mapping[str, Any], tags: Mapping[str, Certificate] | None = None) -> Certificate:
-    least = (
-        None if entry["min_confidence"] is None else check_share(entry["min_confidence"], "min_confidence")
-    )
+def _pairs(given: object, name: str) -> list[tuple[str, Any]]:
+    pairs = (values.sequence(pair, f"each of the {name}") for pair in values.sequence(given, name))
+    return [(values.text(key, f"{name}: a key"), value) for key, value in pairs]
+
+
+def _certificate(entry: Mapping[str, Any]) -> Certificate:
+    least = entry["min_confidence"]
     max_error, level = (check_share(entry[key], key) for key in ("max_error", "level"))
     rows, accepted, wrong = (as_count(entry[key], key) for key in ("rows", "accepted", "wrong"))
-    return Certificate(least, max_error, level, rows, accepted, wrong, tags or {})
+    least = None if least is None else check_share(least, "min_confidence")
+    return Certificate(least, max_error, level, rows, accepted, wrong)
 
 
 def _check_model(certified: str, serving: str) -> None:

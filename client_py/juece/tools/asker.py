@@ -1,18 +1,14 @@
 """Asks either kind of client. With a blocking one, the coroutines here and above never suspend."""
 
-import inspect
-from collections.abc import Awaitable, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
 
-from juece.api import Api, AsyncApi
+from juece.api import Api, AsyncApi, awaited
 from juece.errors import UnavailableError
 from juece.questions import Choice, Question
 from juece.requests import as_state
 from juece.results import Answer, DecideResult, Info, Result, TournamentResult, Usage
 from juece.tools.wording import Wording, wording_for
 from juece.values import Json
-
-T = TypeVar("T")
 
 NO_TOOL = "no_tool"
 
@@ -29,12 +25,14 @@ class Asker:
         self.wording = wording or wording_for(self.state)
         self.usage, self.model, self.fingerprint = Usage(), "", ""
         self._seen: dict[str, str] = {}  # the fingerprint of the model in each role
+        self._info: Info | None = None
 
     async def info(self) -> Info:
-        return await _reply(self._client.info())
+        self._info = self._info or await awaited(self._client.info())
+        return self._info
 
     async def ask(self, questions: Mapping[str, Question]) -> dict[str, Answer]:
-        result: DecideResult = await _reply(self._client.decide(self.state, questions))
+        result: DecideResult = await awaited(self._client.decide(self.state, questions))
         self._note(result, decider=result.fingerprint)
         self.model, self.fingerprint = result.model, self.fingerprint or result.fingerprint
         return result.answers
@@ -43,7 +41,7 @@ class Asker:
         """Each tool's probability, and that of "no tool". `alone` leaves out the deciding model."""
         question = Choice(self.wording.which, {**tools, NO_TOOL: self.wording.no_tool})
         model = shortlist if alone else None
-        result: TournamentResult = await _reply(
+        result: TournamentResult = await awaited(
             self._client.tournament(self.state, question, shortlist=shortlist, otherwise=NO_TOOL, model=model)
         )
         *models, _ = result.fingerprint.split("+")  # the decider's, the shortlist's and the method's
@@ -58,10 +56,6 @@ class Asker:
             self.usage.input_tokens + result.usage.input_tokens,
             self.usage.computed_tokens + result.usage.computed_tokens,
         )
-
-
-async def _reply(reply: Awaitable[T] | T) -> T:
-    return await reply if inspect.isawaitable(reply) else reply
 
 
 def one_line(text: str) -> str:

@@ -48,12 +48,12 @@ class Selection:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ToolCall:
     tool: Tool
     arguments: Mapping[str, Json]
 
 
-async def judge(asker: Asker, ranking: Ranking, gate: Gate, call: Call | None = None) -> Selection:
+async def judge(asker: Asker, ranking: Ranking, gate: Gate, call: ToolCall | None = None) -> Selection:
     """Judge a call that an agent has written or, without one, the likeliest tool."""
     if "shortlist" in (info := await asker.info()).abilities:
         raise FailedPreconditionError(
@@ -101,7 +101,7 @@ async def judge(asker: Asker, ranking: Ranking, gate: Gate, call: Call | None = 
     )
 
 
-def _questions(tool: Tool, call: Call | None, wording: Wording) -> dict[str, Question]:
+def _questions(tool: Tool, call: ToolCall | None, wording: Wording) -> dict[str, Question]:
     """All of them begin with the tool, so the server reads its description once."""
     lead = f"{wording.tool}{_described(tool.name, tool.description)}\n"
     questions: dict[str, Question] = {}

@@ -1,16 +1,16 @@
 """The blocking and the asyncio selector."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
-from juece.api import Api, AsyncApi
+from juece.api import Api, AsyncApi, finish
 from juece.errors import InvalidArgumentError
 from juece.requests import as_count
 from juece.tools.asker import Asker, ReloadedError
-from juece.tools.gate import Call, Gate, Selection, judge
+from juece.tools.gate import Gate, Selection, ToolCall, judge
 from juece.tools.ranking import Match, Ranking, keyed, rank
 from juece.tools.tool import Tool
 from juece.tools.wording import Wording
@@ -61,7 +61,7 @@ class _Selector(Generic[C]):
         if len(named) != 1:
             raise InvalidArgumentError(f"one of the tools must be called {quote(name)}, and {len(named)} are")
         return await self._ranked(
-            request, listed, partial(judge, gate=self.gate, call=Call(named[0], arguments))
+            request, listed, partial(judge, gate=self.gate, call=ToolCall(named[0], arguments))
         )
 
     async def _ranked(
@@ -89,17 +89,17 @@ class ToolSelector(_Selector[Api]):
 
     def rank(self, request: Json, tools: Iterable[object], *, limit: int = LIMIT) -> list[Match]:
         """The likeliest tools, best first; none if "no tool" is likelier than each."""
-        return _run(self._rank(request, tools, limit))
+        return finish(self._rank(request, tools, limit))
 
     def select(self, request: Json, tools: Iterable[object]) -> Selection:
         """The likeliest tool, and whether to call it, ask back or have the user confirm."""
-        return _run(self._select(request, tools))
+        return finish(self._select(request, tools))
 
     def check(
         self, request: Json, tools: Iterable[object], name: str, arguments: Mapping[str, Json]
     ) -> Selection:
         """Whether to run a call that an agent has written, ask back or have the user confirm."""
-        return _run(self._check(request, tools, name, arguments))
+        return finish(self._check(request, tools, name, arguments))
 
 
 class AsyncToolSelector(_Selector[AsyncApi]):
@@ -117,13 +117,3 @@ class AsyncToolSelector(_Selector[AsyncApi]):
         self, request: Json, tools: Iterable[object], name: str, arguments: Mapping[str, Json]
     ) -> Selection:
         return await self._check(request, tools, name, arguments)
-
-
-def _run(work: Coroutine[Any, Any, T]) -> T:
-    """With a blocking client the work never suspends, so it needs no event loop."""
-    try:
-        while True:
-            work.send(None)
-    except StopIteration as end:
-        value: T = end.value
-        return value

@@ -19,7 +19,7 @@ class Rpc(NamedTuple):
     write_request: Callable[[Any], Any]
     read_request: Callable[..., Any]
     write_result: Callable[[Any], Any]
-    read_result: Callable[[Any], Any]
+    read_result: Callable[..., Any]  # of a response, and the id of its call
     shared: tuple[str, ...] = ()  # the fields that the items of a stream message can share
 
     def message(self, suffix: str) -> Any:

@@ -1,4 +1,7 @@
-"""Requests to and from protobuf."""
+"""Requests to and from protobuf.
+
+Messages are filled in place, since one that is passed to another is copied.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -67,15 +70,14 @@ class Shared:
 
 
 def write_decide(request: DecideRequest) -> pb.DecideRequest:
-    return pb.DecideRequest(
-        state=_write_value(request.state),
-        questions=map(_write_question, request.questions),
-        types=_write_types(request.types),
-        text=request.text,
-        threshold=request.threshold,
-        orders=request.orders,
-        model=request.model,
+    message = pb.DecideRequest(
+        text=request.text, threshold=request.threshold, orders=request.orders, model=request.model
     )
+    _write_value(message.state, request.state)
+    for ask in request.questions:
+        _write_question(message.questions.add(), ask)
+    _write_types(message, request.types)
+    return message
 
 
 def read_decide(message: pb.DecideRequest, shared: Shared | None = None) -> DecideRequest:
@@ -92,9 +94,7 @@ def read_decide(message: pb.DecideRequest, shared: Shared | None = None) -> Deci
 
 
 def write_tournament(request: TournamentRequest) -> pb.TournamentRequest:
-    return pb.TournamentRequest(
-        state=_write_value(request.state),
-        question=_write_question(request.question) if request.question else None,
+    message = pb.TournamentRequest(
         group_size=request.group_size,
         keep=request.keep,
         seed=request.seed,
@@ -103,6 +103,10 @@ def write_tournament(request: TournamentRequest) -> pb.TournamentRequest:
         otherwise=request.otherwise,
         model=request.model,
     )
+    _write_value(message.state, request.state)
+    if request.question:  # a stream's item may have none of its own
+        _write_question(message.question, request.question)
+    return message
 
 
 def read_tournament(message: pb.TournamentRequest, shared: Shared | None = None) -> TournamentRequest:
@@ -120,9 +124,9 @@ def read_tournament(message: pb.TournamentRequest, shared: Shared | None = None)
 
 
 def write_extract(request: ExtractRequest) -> pb.ExtractRequest:
-    return pb.ExtractRequest(
-        text=request.text, types=_write_types(request.types), threshold=request.threshold, model=request.model
-    )
+    message = pb.ExtractRequest(text=request.text, threshold=request.threshold, model=request.model)
+    _write_types(message, request.types)
+    return message
 
 
 def read_extract(message: pb.ExtractRequest, shared: Shared | None = None) -> ExtractRequest:
@@ -131,24 +135,14 @@ def read_extract(message: pb.ExtractRequest, shared: Shared | None = None) -> Ex
 
 
 def write_fill_slots(request: FillSlotsRequest) -> pb.FillSlotsRequest:
-    intents = [
-        pb.Intent(
-            name=intent.name,
-            description=_write_value(intent.description),
-            slots=[
-                pb.Slot(key=key, type=kind)
-                for key, kind in zip(intent.keys, _write_types(intent.types), strict=True)
-            ],
-        )
-        for intent in request.intents
-    ]
-    return pb.FillSlotsRequest(
-        query=request.query,
-        instructions=_write_value(request.instructions),
-        intents=intents,
-        threshold=request.threshold,
-        model=request.model,
-    )
+    message = pb.FillSlotsRequest(query=request.query, threshold=request.threshold, model=request.model)
+    _write_value(message.instructions, request.instructions)
+    for intent in request.intents:
+        written = message.intents.add(name=intent.name)
+        _write_value(written.description, intent.description)
+        for key, (name, description) in zip(intent.keys, intent.types, strict=True):
+            written.slots.add(key=key, type=pb.EntityType(name=name, description=description))
+    return message
 
 
 def read_fill_slots(message: pb.FillSlotsRequest) -> FillSlotsRequest:
@@ -169,26 +163,28 @@ def _read_model(message: Any, shared: Shared | None) -> str:
     return message.model or (shared.model if shared else "")
 
 
-def _write_question(ask: Ask) -> pb.Question:
-    message = pb.Question(name=ask.name, instructions=_write_value(ask.instructions))
+def _write_question(message: pb.Question, ask: Ask) -> None:
+    message.name = ask.name
+    _write_value(message.instructions, ask.instructions)
+    kind = getattr(message, ask.type)
+    kind.SetInParent()  # even if it stays empty
     if ask.type == "noul":
         (_, no), (_, yes) = ask.options
-        false, true = (
-            None if about == absent else _write_value(about) for about, absent in ((no, NO), (yes, YES))
-        )
-        message.noul.CopyFrom(pb.Noul(false_description=false, true_description=true))
+        if no != NO:
+            _write_value(kind.false_description, no)
+        if yes != YES:
+            _write_value(kind.true_description, yes)
     elif ask.type in ("choice", "tags"):
-        (listing := getattr(message, ask.type)).SetInParent()
         for key, description in ask.options:
-            setattr(listing.options.add(key=key).description, _kind(description), description)
+            _write_value(kind.options.add(key=key).description, description)
         for key, threshold in ask.thresholds:
-            message.tags.thresholds.add(key=key, probability=threshold)
+            kind.thresholds.add(key=key, probability=threshold)
     elif ask.has_values:  # in place of `levels`, so that a server that knows no values cannot answer
         for key, description in ask.options:
-            message.score.valued_levels.add(value=float(key), description=_write_value(description))
+            _write_value(kind.valued_levels.add(value=float(key)).description, description)
     else:
-        message.score.CopyFrom(pb.Score(levels=[_write_value(description) for _, description in ask.options]))
-    return message
+        for _, description in ask.options:
+            _write_value(kind.levels.add(), description)
 
 
 def _read_question(message: pb.Question) -> Ask:
@@ -226,16 +222,16 @@ def _read_options(options: Sequence[pb.Option], field: str) -> Described:
     return tuple([(one.key, _read_text(one.description, field)) for one in few(options, field, MAX_OPTIONS)])
 
 
-def _write_value(value: str) -> pb.Value:
-    return pb.Value(**{_kind(value): value})
+def _write_value(message: pb.Value, value: str) -> None:
+    if isinstance(value, JsonText):
+        message.json = value
+    else:
+        message.text = value
 
 
-def _kind(value: str) -> str:
-    return "json" if isinstance(value, JsonText) else "text"
-
-
-def _write_types(types: Described) -> list[pb.EntityType]:
-    return [pb.EntityType(name=name, description=description) for name, description in types]
+def _write_types(message: pb.DecideRequest | pb.ExtractRequest, types: Described) -> None:
+    for name, description in types:
+        message.types.add(name=name, description=description)
 
 
 def _read_types(messages: Sequence[pb.EntityType]) -> Described:
@@ -249,8 +245,8 @@ def _read_value(message: pb.Value, field: str) -> Json:
 
 
 def _read_text(message: pb.Value, field: str, absent: str = "") -> str:
-    if message.HasField("text"):
-        return message.text
+    if (text := message.text) or message.HasField("text"):
+        return text
     if message.json == NULL:  # common, and much quicker so
         return NULL
     return show(parse(message.json, field), field) if message.HasField("json") else absent

@@ -21,6 +21,8 @@ _RESERVED = re.compile(
 
 def as_metadata(given: Metadata | None, request_id: str | None = None) -> Metadata:
     """With the keys in lower case. No message shows a value, which may be a secret."""
+    if given is None and request_id is None:
+        return {}
     pairs = [] if given is None else list(mapping(given, "metadata").items())
     pairs += [] if request_id is None else [(REQUEST_ID, text(request_id, "request_id"))]
     checked: dict[str, str | bytes] = {}

@@ -1,4 +1,7 @@
-"""Results and errors to and from protobuf."""
+"""Results and errors to and from protobuf.
+
+Messages are filled in place, since one that is passed to another is copied.
+"""
 
 from collections.abc import Iterable
 from dataclasses import asdict, fields
@@ -28,70 +31,59 @@ _CODES = {code.value[0]: code for code in StatusCode}
 
 
 def write_decide(result: DecideResult) -> pb.DecideResponse:
-    answers = [_write_answer(name, answer) for name, answer in result.answers.items()]
-    return pb.DecideResponse(
-        answers=answers, entities=_write_entities(result.entities), **_write_common(result)
-    )
-
-
-def read_decide(message: pb.DecideResponse) -> DecideResult:
-    answers = {answer.name: _read_answer(answer) for answer in message.answers}
-    return DecideResult(answers, _read_entities(message.entities), **_read_common(message))
-
-
-def write_tournament(result: TournamentResult) -> pb.TournamentResponse:
-    message = pb.TournamentResponse(
-        answer=_write_answer("", result.answer),
-        ranking=_write_probabilities(result.ranking),
-        decisions=result.decisions,
-        shortlist=result.shortlist,
-        **_write_common(result),
-    )
-    for played in result.rounds:
-        message.rounds.add().groups.extend(
-            pb.Group(probabilities=_write_probabilities(group.probabilities), advanced=group.advanced)
-            for group in played.groups
-        )
+    message = pb.DecideResponse()
+    for name, answer in result.answers.items():
+        _write_answer(message.answers.add(name=name), answer)
+    _write_entities(message.entities, result.entities)
+    _write_common(message, result)
     return message
 
 
-def read_tournament(message: pb.TournamentResponse) -> TournamentResult:
-    rounds = tuple(
-        Round(
-            tuple(
-                Group(_read_probabilities(group.probabilities), tuple(group.advanced))
-                for group in played.groups
-            )
-        )
-        for played in message.rounds
-    )
-    ranking = _read_probabilities(message.ranking)
-    return TournamentResult(
-        _read_answer(message.answer), ranking, rounds, message.shortlist, **_read_common(message)
-    )
+def read_decide(message: pb.DecideResponse, request_id: str | None = None) -> DecideResult:
+    answers = {answer.name: _read_answer(answer) for answer in message.answers}
+    return DecideResult(answers, _read_entities(message.entities), **_read_common(message, request_id))
+
+
+def write_tournament(result: TournamentResult) -> pb.TournamentResponse:
+    message = pb.TournamentResponse(decisions=result.decisions, shortlist=result.shortlist)
+    _write_answer(message.answer, result.answer)
+    _write_probabilities(message.ranking, result.ranking)
+    for played in result.rounds:
+        groups = message.rounds.add().groups
+        for group in played.groups:
+            _write_probabilities(groups.add(advanced=group.advanced).probabilities, group.probabilities)
+    _write_common(message, result)
+    return message
+
+
+def read_tournament(message: pb.TournamentResponse, request_id: str | None = None) -> TournamentResult:
+    answer, ranking = _read_answer(message.answer), _read_probabilities(message.ranking)
+    rounds = tuple(Round(tuple(map(_read_group, played.groups))) for played in message.rounds)
+    return TournamentResult(answer, ranking, rounds, message.shortlist, **_read_common(message, request_id))
 
 
 def write_extract(result: ExtractResult) -> pb.ExtractResponse:
-    return pb.ExtractResponse(entities=_write_entities(result.entities), **_write_common(result))
+    message = pb.ExtractResponse()
+    _write_entities(message.entities, result.entities)
+    _write_common(message, result)
+    return message
 
 
-def read_extract(message: pb.ExtractResponse) -> ExtractResult:
-    return ExtractResult(_read_entities(message.entities), **_read_common(message))
+def read_extract(message: pb.ExtractResponse, request_id: str | None = None) -> ExtractResult:
+    return ExtractResult(_read_entities(message.entities), **_read_common(message, request_id))
 
 
 def write_fill_slots(result: FillSlotsResult) -> pb.FillSlotsResponse:
-    spans = _write_entities(Entity(s.value, s.key, s.start, s.end, s.score) for s in result.spans)
-    return pb.FillSlotsResponse(
-        intent=result.intent,
-        intent_probability=result.intent_probability,
-        spans=spans,
-        **_write_common(result),
-    )
+    message = pb.FillSlotsResponse(intent=result.intent, intent_probability=result.intent_probability)
+    _write_entities(message.spans, (Entity(s.value, s.key, s.start, s.end, s.score) for s in result.spans))
+    _write_common(message, result)
+    return message
 
 
-def read_fill_slots(message: pb.FillSlotsResponse) -> FillSlotsResult:
+def read_fill_slots(message: pb.FillSlotsResponse, request_id: str | None = None) -> FillSlotsResult:
     spans = tuple(SlotSpan(s.label, s.text, s.start, s.end, s.score) for s in message.spans)
-    return FillSlotsResult(message.intent, message.intent_probability, spans, **_read_common(message))
+    common = _read_common(message, request_id)
+    return FillSlotsResult(message.intent, message.intent_probability, spans, **common)
 
 
 def write_info(info: Info) -> pb.InfoResponse:
@@ -101,7 +93,7 @@ def write_info(info: Info) -> pb.InfoResponse:
     return pb.InfoResponse(**values)
 
 
-def read_info(message: pb.InfoResponse) -> Info:
+def read_info(message: pb.InfoResponse, _request_id: str | None = None) -> Info:
     return Info(
         model=message.model.name,
         fingerprint=message.model.fingerprint,
@@ -126,56 +118,62 @@ def read_error(message: pb.Error) -> JueceError:
     return error_for(_CODES.get(message.code, StatusCode.UNKNOWN), message.message)
 
 
-def _write_common(result: Result) -> dict[str, Any]:
-    usage = pb.Usage(input_tokens=result.usage.input_tokens, computed_tokens=result.usage.computed_tokens)
-    return {"usage": usage, "model": pb.Model(name=result.model, fingerprint=result.fingerprint)}
+def _write_common(message: Any, result: Result) -> None:
+    usage, model = message.usage, message.model
+    usage.input_tokens, usage.computed_tokens = result.usage.input_tokens, result.usage.computed_tokens
+    model.name, model.fingerprint = result.model, result.fingerprint
 
 
-def _read_common(message: Any) -> dict[str, Any]:
+def _read_common(message: Any, request_id: str | None) -> dict[str, Any]:
     usage, model = message.usage, message.model
     return {
         "usage": Usage(usage.input_tokens, usage.computed_tokens),
         "model": model.name,
         "fingerprint": model.fingerprint,
+        "request_id": request_id,
     }
 
 
-def _write_answer(name: str, answer: Answer) -> pb.Answer:
-    value = getattr(answer, answer.type)
+def _write_answer(message: pb.Answer, answer: Answer) -> None:
+    _write_probabilities(message.probabilities, answer.probabilities)
+    message.confidence = answer.confidence
+    message.tournament, message.windows, message.learnt = answer.tournament, answer.windows, answer.learnt
+    if answer.legend:
+        message.legend.extend(answer.legend.values())
     if answer.type == "tags":
-        value = pb.GivenTags(keys=value, thresholds=_write_probabilities(answer.thresholds))
-    return pb.Answer(
-        name=name,
-        probabilities=_write_probabilities(answer.probabilities),
-        confidence=answer.confidence,
-        legend=answer.legend.values(),
-        tournament=answer.tournament,
-        windows=answer.windows,
-        learnt=answer.learnt,
-        **{answer.type: value},
-    )
+        message.tags.SetInParent()  # even if it stays empty
+        message.tags.keys.extend(answer.tags)
+        _write_probabilities(message.tags.thresholds, answer.thresholds)
+    else:
+        setattr(message, answer.type, getattr(answer, answer.type))
 
 
 def _read_answer(message: pb.Answer) -> Answer:
     kind: Any = message.WhichOneof("value")
     probabilities = _read_probabilities(message.probabilities)
-    legend = dict(zip(probabilities, message.legend, strict=False))
+    legend = dict(zip(probabilities, message.legend, strict=False)) if kind == "score" else {}
     thresholds = _read_probabilities(message.tags.thresholds) if kind == "tags" else {}
     return Answer(
         kind, probabilities, legend, message.tournament, message.windows, thresholds, message.learnt
     )
 
 
-def _write_probabilities(probabilities: dict[str, float]) -> list[pb.Probability]:
-    return [pb.Probability(key=key, probability=value) for key, value in probabilities.items()]
+def _read_group(message: pb.Group) -> Group:
+    return Group(_read_probabilities(message.probabilities), tuple(message.advanced))
+
+
+def _write_probabilities(messages: Any, probabilities: dict[str, float]) -> None:
+    for key, probability in probabilities.items():
+        messages.add(key=key, probability=probability)
 
 
 def _read_probabilities(messages: Iterable[pb.Probability]) -> dict[str, float]:
     return {message.key: message.probability for message in messages}
 
 
-def _write_entities(entities: Iterable[Entity]) -> list[pb.Entity]:
-    return [pb.Entity(text=e.text, label=e.label, start=e.start, end=e.end, score=e.score) for e in entities]
+def _write_entities(messages: Any, entities: Iterable[Entity]) -> None:
+    for e in entities:
+        messages.add(text=e.text, label=e.label, start=e.start, end=e.end, score=e.score)
 
 
 def _read_entities(messages: Iterable[pb.Entity]) -> tuple[Entity, ...]:

@@ -1,5 +1,6 @@
 """What is typed, pasted or opened is what is asked, and none of it is lost."""
 
+import ast
 import json
 import re
 from itertools import pairwise
@@ -8,13 +9,13 @@ import pytest
 from playwright.sync_api import expect
 
 from juece import Score, Tags
-from juece.errors import InvalidArgumentError, reword
+from juece.errors import InvalidArgumentError
 from juece.evaluation.records import only_labelled, read_records
 from juece.routing import load_thresholds
 from juece.tables import Layout
 from juece.task_file import Task, load_task
-from juece_server.studio.evaluation_main import FORM
 from tests.http.calling import BODY, QUESTIONS, message
+from tests.servers import ROOT
 from tests.studio.driving import (
     CLIPBOARD,
     DESKTOP,
@@ -389,14 +390,31 @@ CALLS = [
 
 
 def test_the_page_has_words_for_what_the_server_says(visit, steered, tmp_path):
-    """It knows a message by its English, so this fails when that changes."""
     messages = [message(steered.http.post(f"/v1/{route}", json=body)) for route, body in CALLS]
     for text, layout in FILES:
         (path := tmp_path / "rows.csv").write_text(text, "utf-8")
         with pytest.raises(InvalidArgumentError) as raised:
             list(only_labelled(read_records(path, Task(QUESTIONS), Layout(**layout))))
-        messages.append(reword(raised.value.message, FORM).replace(f"{tmp_path}/", ""))
+        messages.append(raised.value.message.replace(f"{tmp_path}/", ""))
     script = "async (all) => all.map((await import('./studio/complaints.js')).reworded)"
     worded = visit(steered.server).page.evaluate(script, messages)
     assert [one["zh"] for one in worded if "英文原文" in one["zh"]] == []
     assert [one["en"] for one in worded if re.search("`|QUESTION|criteria|body is", one["en"])] == []
+
+
+def test_a_field_is_found_by_its_name_whatever_the_wording(visit, steered):
+    script = "async (text) => (await import('./studio/complaints.js')).reworded(text)"
+    worded = visit(steered.server).page.evaluate(script, "'`gold`' is odd: try `sheet=two` or `juece eval`")
+    assert worded["en"] == "'`gold`' is odd: try two in “Sheet” or `juece eval`"
+    assert worded["fields"] == ["sheet"] and "“工作表”" in worded["zh"]
+
+
+def test_every_translation_s_english_is_in_the_source(visit, steered):
+    files = [*(ROOT / "client_py" / "juece").rglob("*.py"), *(ROOT / "server" / "juece_server").rglob("*.py")]
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    source = "\n".join(texts)
+    known = visit(steered.server).page.evaluate("async () => ({ ...(await import('./studio/messages.js')) })")
+    parts = [part for english, *_ in known["MESSAGES"] for part in re.split(r"\{\w*\}", english)]
+    assert [part for part in parts if part not in source] == []
+    assert known["HEADINGS"].keys() - texts == set()

@@ -68,7 +68,7 @@ def test_the_playground_shows_rounds_and_spans(visit, server, client, scenarios)
     (winner, why), key, final = studio.texts(".winner p"), played.answer.choice, played.answer.probabilities
     assert winner.startswith(f"Winner: {key}")
     assert f"{final[key]:.1%} among the {len(final)} finalists" in why
-    assert f"all 30 options, below, it has {played.ranking[key]:.1%}" in why
+    assert "all 30 options" in why and why.count("%") == 1
 
     text = f"😀𠮷 {MARKUP} 张伟明天去上海😀，然后去北京。"
     studio.choose("Extract")
@@ -245,9 +245,7 @@ def test_an_evaluation_gives_what_the_commands_give(visit, steered, tmp_path):
         )
 
     assert studio.texts(".problem") == ["Cases that failed, and are in no metric: 1."]
-    assert studio.texts(".notice") == [
-        '_b_rows.csv: read as gb18030. If that is wrong, give the field "Encoding"'
-    ]
+    assert studio.texts(".notice") == ["_b_rows.csv: read as gb18030. If that is wrong, give “Encoding”"]
     report, saved = json.loads(juece("eval")), json.loads(studio.saved("JSON"))
     assert list(saved.pop("by_source").values()) == list(report.pop("by_source").values()) and saved == report
     assert studio.texts(".stats dd")[:2] == ["151", f"{report['overall']['accuracy']:.1%}"]

@@ -16,22 +16,12 @@ from typing import Any
 
 from juece.api import Api
 from juece.calls import Call, StreamCall, on_model
-from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for, reword
+from juece.errors import FailedPreconditionError, InternalError, JueceError, error_for
 from juece_server.studio.lines import line
 from juece_server.studio.upload import File
 
 BATCH = 64  # requests at a time: enough to fill a step, and few enough to unpickle without a stall
 MAX_MESSAGE = 50_000
-FORM = {
-    "text": 'the field "Text columns"',
-    "gold": 'the field "Label columns"',
-    "sheet": 'the field "Sheet"',
-    "header_row": 'the field "Header"',
-    "no_header": 'the box "No header"',
-    "separator": 'the field "Separator"',
-    "encoding": 'the field "Encoding"',
-    "task": "a task file",
-}
 
 
 def _send(message: object) -> None:
@@ -79,7 +69,8 @@ def main(folder: Path) -> None:
     threading.Thread(target=_end_with_server, args=[folder], daemon=True).start()
 
     def worded(message: str) -> str:
-        return re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", reword(message, FORM))[:MAX_MESSAGE]
+        """With each file under the name that the user knows."""
+        return re.sub(rf"{re.escape(str(folder))}/(data/|task/)?", "", message)[:MAX_MESSAGE]
 
     def say(**fields: object) -> None:
         _send(line(**fields))

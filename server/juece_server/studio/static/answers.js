@@ -25,7 +25,11 @@ export function outcomeOf(draft, reply) {
       options.find(({ key }) => key === answer.choice) ??
       options.reduce((one, other) => (other.p > one.p ? other : one));
     return {
-      ...{ ...question, options, best, score: answer.score, windows: answer.windows },
+      ...question,
+      options,
+      best,
+      score: answer.score,
+      windows: answer.windows,
       given: answer.tags ? options.filter(({ key }) => answer.tags.includes(key)) : [best],
       // A final's confidence is among the finalists only, so it would not fit these probabilities.
       ...(reply.ranking ? { final: answer.probabilities } : { confidence: answer.confidence }),
@@ -130,17 +134,15 @@ function drawAnswer(answer) {
 
 function winner({ options, best, final }) {
   const [all, finalists] = [count(options.length), Object.keys(final).length];
-  const [overall, inFinal] = [percent(best.p), percent(final[best.key])];
+  const share = percent(final[best.key]);
+  const why = t(
+    `It has ${share} among the ${finalists} finalists. The bars below cover all ${all} options, as those that went out keep a share.`,
+    `它在 ${finalists} 个决赛候选项中占 ${share}。被淘汰的也分得一些概率，所以下面列出的是全部 ${all} 个候选项的概率。`,
+  );
   return h(
     ".winner",
     h("p", t("Winner: ", "胜出："), h("b", best.key), h("span.about", best.about)),
-    h(
-      "p.hint",
-      t(
-        `It has ${inFinal} among the ${finalists} finalists. Among all ${all} options, below, it has ${overall}, as those that went out keep a share.`,
-        `它在 ${finalists} 个决赛候选项中占 ${inFinal}。被淘汰的也分得一些概率，所以在下面全部 ${all} 个候选项中它占 ${overall}。`,
-      ),
-    ),
+    finalists < options.length && h("p.hint", why),
   );
 }
 

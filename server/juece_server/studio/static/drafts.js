@@ -22,8 +22,19 @@ export const workspace = kept("playground", { kind: "decide", drafts: {}, earlie
 let scenarios;
 
 export const blank = (kind, state) => ({
-  ...{ kind, state, json: false, questions: [], types: [], orders: 1, threshold: 0 },
-  ...{ group_size: 16, keep: 2, seed: 0, shortlist: "", finalists: 5, otherwise: "" },
+  kind,
+  state,
+  json: false,
+  questions: [],
+  types: [],
+  orders: 1,
+  threshold: 0,
+  group_size: 16,
+  keep: 2,
+  seed: 0,
+  shortlist: "",
+  finalists: 5,
+  otherwise: "",
   values: [], // those of its texts that a task file gave as JSON
 });
 
@@ -31,9 +42,12 @@ export function draftOf(scenario, state, spoken = language) {
   const { kind, questions = {}, types = [], schema } = localised(scenario, spoken);
   return {
     ...blank(kind, state),
-    ...{ types, schema: schema && JSON.stringify(schema, null, 2) },
+    types,
+    schema: schema && JSON.stringify(schema, null, 2),
     questions: Object.entries(questions).map(([name, { type, instructions, criteria }]) => ({
-      ...{ name, type, instructions },
+      name,
+      type,
+      instructions,
       options: type === "score" ? criteria.map((about) => ["", about]) : Object.entries(criteria),
     })),
   };

@@ -25,8 +25,18 @@ const MAX_BYTES = 3_000_000; // in base64, they must fit a body of 4 MiB
 
 export function evaluation() {
   const settings = kept("evaluation", {
-    ...{ task: "playground", rival: "", error: 5, level: 95, flips: 0 },
-    ...{ text: "", gold: "", sheet: "", header_row: "", no_header: false, separator: "", encoding: "" },
+    task: "playground",
+    rival: "",
+    error: 5,
+    level: 95,
+    flips: 0,
+    text: "",
+    gold: "",
+    sheet: "",
+    header_row: "",
+    no_header: false,
+    separator: "",
+    encoding: "",
   });
   const draft = () => borrowed("tournament", "extract");
   const data = picker(
@@ -71,7 +81,9 @@ export function evaluation() {
 
   /** All that a report depends on. */
   const inputs = () => [
-    ...[settings, asked(settings), data.stamp()],
+    settings,
+    asked(settings),
+    data.stamp(),
     { playground: () => ({ ...draft(), state: "" }), file: task.stamp }[settings.task]?.(),
   ];
 

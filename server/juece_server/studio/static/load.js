@@ -85,12 +85,19 @@ export function load() {
 
 function drawRuns(runs) {
   const headings = [
-    ...[t("Call", "调用"), t("Callers", "并发数"), t("Seconds", "秒数"), t("Calls", "调用次数")],
-    ...[t("Calls/s", "每秒调用"), "p50 ms", "p99 ms"],
+    t("Call", "调用"),
+    t("Callers", "并发数"),
+    t("Seconds", "秒数"),
+    t("Calls", "调用次数"),
+    t("Calls/s", "每秒调用"),
+    "p50 ms",
+    "p99 ms",
   ];
   const row = ({ kind, model, callers, seconds, calls, calls_per_second, latency_ms }) => [
     [t(KINDS[kind]), served.size > 1 && ` · ${model}`],
-    ...[callers, figure(seconds), count(calls)],
+    callers,
+    figure(seconds),
+    count(calls),
     ...[calls_per_second, latency_ms.p50, latency_ms.p99].map(figure),
   ];
   return card(t("Runs so far", "历次结果"), table(headings, runs.map(row)));

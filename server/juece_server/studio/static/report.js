@@ -4,48 +4,9 @@ import { drawCertificates } from "./certificates.js";
 import { reliability, riskCoverage } from "./charts.js";
 import { reworded } from "./complaints.js";
 import { count, fill, h, percent, t } from "./dom.js";
+import { HEADINGS } from "./messages.js";
 import { card, download, segments, stats, table } from "./widgets.js";
 
-// The server words its tables in English.
-const HEADINGS = {
-  ...{
-    Question: "问题",
-    Type: "类型",
-    Source: "来源",
-    Decisions: "决策数",
-    Soft: "软标签",
-    Accuracy: "准确率",
-  },
-  ...{
-    "Macro F1": "宏平均 F1",
-    "Score MAE": "评分 MAE",
-    Flips: "翻转率",
-    "Gold spans": "标注片段",
-    Found: "找到",
-  },
-  ...{
-    Constant: "固定答案",
-    Always: "总是回答",
-    "Constant F1": "固定答案 F1",
-    "Constant MAE": "固定答案 MAE",
-  },
-  ...{
-    Option: "选项",
-    Labels: "标签数",
-    Answers: "回答数",
-    Threshold: "阈值",
-    "Best here": "此处最佳阈值",
-    "Micro F1": "微平均 F1",
-  },
-  ...{
-    Precision: "精确率",
-    Recall: "召回率",
-    "Span F1": "片段 F1",
-    Error: "错误",
-    Count: "次数",
-    "First id": "首个 id",
-  },
-};
 const heading = (en) => t(en, HEADINGS[en] ?? en);
 
 /** A cell of the server's, with its interval on a line below. */

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from juece import Choice, NotFoundError, Noul, PermissionDeniedError, UnavailableError
 from juece_server import LoadError, Pipeline
 from juece_server.engines.loading import check_unchanged
-from juece_server.service.opening import Sharing, find
+from juece_server.service.finding import Sharing, find
 from juece_server.workers.source import Source
 from tests.adapters import write_adapter
 from tests.http.calling import BODY, connect, message

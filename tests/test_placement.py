@@ -10,7 +10,7 @@ import torch
 
 from juece_server import LoadError
 from juece_server.engines.torch.devices import choose_device
-from juece_server.service.opening import find
+from juece_server.service.finding import find
 from juece_server.workers import memory, resources
 from juece_server.workers.placement import Settings, in_processes
 from juece_server.workers.source import Source

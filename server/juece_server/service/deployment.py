@@ -17,7 +17,7 @@ from juece_server.model.limits import check_total
 from juece_server.model.reads import Read, Task, distinct_tokens
 from juece_server.scheduling.job import Job, Party
 from juece_server.service.admission import INLINE_CHARACTERS, Ticket
-from juece_server.service.opening import Found
+from juece_server.service.finding import Found
 from juece_server.service.teams import Caller
 from juece_server.tasks import TASKS
 from juece_server.tasks.limits import limits

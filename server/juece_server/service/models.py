@@ -9,10 +9,10 @@ from juece.errors import NotFoundError, PermissionDeniedError
 from juece.values import quote
 from juece_server.engines.loading import Setup, check_unchanged
 from juece_server.model.errors import LoadError, load_errors
-from juece_server.service import opening
+from juece_server.service import finding
 from juece_server.service.config import UNNAMED, Config
 from juece_server.service.deployment import Deployment
-from juece_server.service.opening import Found, Sharing
+from juece_server.service.finding import Found, Sharing
 from juece_server.service.teams import Team
 from juece_server.threads import in_daemon_thread
 from juece_server.workers.memory import check_memory
@@ -136,7 +136,7 @@ class Models:
     async def _find(self, name: str, source: Source, config: Config) -> Found:
         old = self._served.get(name)
         in_place = old.checkpoint if old and old.found.source == source else None
-        found = await asyncio.wrap_future(in_daemon_thread(opening.find, source, in_place))
+        found = await asyncio.wrap_future(in_daemon_thread(finding.find, source, in_place))
         if name == UNNAMED and (own := found.setup.checkpoint.name) in config.models:
             raise LoadError(f"{own} is the name of MODEL, and cannot also name another")
         return found

@@ -1,4 +1,4 @@
-"""Opening models' files in the front, and settling which of them share weights in the workers."""
+"""Finding models' files in the front, and settling which of them share weights in the workers."""
 
 from collections import Counter
 from collections.abc import Iterable

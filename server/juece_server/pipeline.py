@@ -4,9 +4,10 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -18,7 +19,7 @@ from juece.values import wrong_type
 from juece_server.model.checkpoint import DEFAULT_MODEL
 from juece_server.service.config import Config, configure
 from juece_server.service.service import Service
-from juece_server.service.stream import Input
+from juece_server.service.stream import Input, as_inputs
 from juece_server.service.teams import Caller
 from juece_server.workers.placement import Settings, on_a_thread
 from juece_server.workers.source import Source
@@ -134,14 +135,18 @@ def _run(
         loop.run_forever()  # once more, to make tasks of the last calls
 
 
-async def _inputs(call: StreamCall[Any]) -> AsyncIterator[Input]:
-    """Read on a thread, as Client does: the caller's iterator may block."""
+def _inputs(call: StreamCall[Any]) -> AsyncIterator[Input]:
     if not isinstance(call.inputs, Iterable):
         raise wrong_type(call.inputs, "the input of a Pipeline's stream", "a list or an iterator")
-    prepared = (call.prepare(position, value) for position, value in enumerate(call.inputs))
+    prepared = starmap(call.prepare, enumerate(call.inputs))
+    return as_inputs(prepared) if isinstance(call.inputs, list | tuple) else _from_a_thread(prepared)
+
+
+async def _from_a_thread(inputs: Iterator[Input]) -> AsyncIterator[Input]:
+    """As Client reads them, since the caller's iterator may block."""
     thread = ThreadPoolExecutor(1)
     try:
-        while item := await asyncio.wrap_future(thread.submit(next, prepared, None)):
+        while item := await asyncio.wrap_future(thread.submit(next, inputs, None)):
             yield item
     finally:
         thread.shutdown(wait=False)

@@ -391,8 +391,8 @@ CALLS = [
 
 def test_the_page_has_words_for_what_the_server_says(visit, steered, tmp_path):
     messages = [message(steered.http.post(f"/v1/{route}", json=body)) for route, body in CALLS]
-    for text, layout in FILES:
-        (path := tmp_path / "rows.csv").write_text(text, "utf-8")
+    for name, text, layout in [("rows.xlsx", "damaged", {}), *(("rows.csv", *one) for one in FILES)]:
+        (path := tmp_path / name).write_text(text, "utf-8")
         with pytest.raises(InvalidArgumentError) as raised:
             list(only_labelled(read_records(path, Task(QUESTIONS), Layout(**layout))))
         messages.append(raised.value.message.replace(f"{tmp_path}/", ""))

@@ -16,7 +16,7 @@ const LABELS = new Map([
 
 // What says where a fault is, in front of the message itself.
 const PLACES = [
-  [/^([^:]+\.\w+): (?<rest>.*)$/s, "$1：$rest", { en: "$1: $rest" }],
+  [/^([^:]*[^: ]\.\w+): (?<rest>.*)$/s, "$1：$rest", { en: "$1: $rest" }],
   [/^(rows?) ([\d, -]+): (?<rest>.*)$/, "第 $2 行：$rest", { en: "$1 $2: $rest" }],
   [
     /^rows ([\d, -]+) and ([\d,]+) more: (?<rest>.*)$/,

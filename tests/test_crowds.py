@@ -81,9 +81,11 @@ def test_streams_that_never_read_are_ended_and_others_go_on(fake):
         assert all(item.result for item in client.decide_stream(["y" * 400] * 200, QUESTIONS))
         assert front.memory_info().rss - before < 250 << 20
 
+        for call in deaf[:9]:  # these leave without ever reading why they were ended
+            call.cancel()
         ended = []
         with ThreadPoolExecutor(len(deaf)) as threads:
-            for call in deaf:
+            for call in deaf[9:]:
                 call.add_done_callback(lambda done: ended.append((done.code(), done.trailing_metadata())))
                 threads.submit(list, call)
             code, trailers = until(lambda: ended)[0]

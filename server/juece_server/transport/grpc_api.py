@@ -62,7 +62,7 @@ class DecisionService:
                     trailers.append((PUSHBACK, str(wait)))
                 code, message = error.code, error.message
             del incoming  # aborting puts this frame in a cycle, which lasts until a full collection
-            await context.abort(code, message, tuple(trailers))
+            await _sent(context.abort(code, message, tuple(trailers)))
             return None
 
         return handle

@@ -98,6 +98,7 @@ ROUTES = {
     "/v1/systemone": DECISION,
     "/v1/decide": DECISION,
     "/v1/decisions": (DECISION[0], openai),
+    "/v1/batch": ("30 requests", lambda n: {"requests": [decision(1) for _ in range(30 * n)]}),
     "/v1/tournament": TOURNAMENT,
     "/v1/extract": EXTRACTION,
     "/v1/predict": (DECISION[0], lambda n: decision(n) | {"types": TYPES}),
@@ -106,7 +107,9 @@ ROUTES = {
     "/studio/api/robustness": (DECISION[0], studio(trials=5, seed=0)),
     "/studio/api/evaluation": ("100 rows", evaluation),
     "/studio/api/load": ("4 callers", lambda n: studio(callers=4 * n, seconds=1)(1)),
-    **dict.fromkeys(("/v1/models", "/healthz", "/metrics", "/openapi.json", "/docs"), NONE),
+    **dict.fromkeys(
+        ("/v1/models", "/v1/info", "/health", "/healthz", "/metrics", "/openapi.json", "/docs"), NONE
+    ),
     **dict.fromkeys(("/", "/studio/scenarios.json", "/studio/api/info"), NONE),
 }
 NEED_SPANS = {"extract", "fill_slots", "extract_stream", "/v1/extract", "/v1/predict", "/v1/slots"}

@@ -1,6 +1,8 @@
 """Supervision outlasts faults that nobody foresaw."""
 
 import asyncio
+import gc
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -8,10 +10,14 @@ import pytest
 from juece import UnavailableError
 from juece_server.engines.interface import Capacity
 from juece_server.engines.loading import Description
+from juece_server.engines.runner import Runner
 from juece_server.model.reads import Read
 from juece_server.scheduling.job import Job, Party
+from juece_server.service.opening import find
 from juece_server.workers.pool import Pool
+from juece_server.workers.source import Source
 from juece_server.workers.worker import WorkerLostError
+from tests.servers import TINY
 
 
 @pytest.mark.parametrize("place", ["making", "start", "stop", "listener"])
@@ -66,3 +72,18 @@ def test_an_unforeseen_error_in_a_replacement_is_logged_and_it_is_tried_again(ca
 
     asyncio.run(asyncio.wait_for(main(), 20))
     assert "KeyError: 'a bug'" in caplog.text
+
+
+@pytest.mark.parametrize("owns_process", [True, False])
+def test_a_loaded_model_is_hidden_from_the_collector_until_it_goes(tmp_path, monkeypatch, owns_process):
+    monkeypatch.setenv("FAKE_ENGINE", str(tmp_path))
+    setup, runner = find(Source(TINY, engine="tests.fake_engine")).setup, Runner(owns_process)
+    try:
+        runner.load("tiny", lambda: setup).result()
+        engine = weakref.ref(runner.models[setup.key].engine)
+        engine().cycle = engine()
+        assert any(one is engine() for one in gc.get_objects()) != owns_process
+        runner.unload(setup.key)
+        assert engine() is None
+    finally:
+        gc.unfreeze()

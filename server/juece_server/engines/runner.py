@@ -29,7 +29,8 @@ Reply: TypeAlias = list[Output]  # one for each readout
 class Runner:
     """Holds a worker's models. Call it from one thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, owns_process: bool = False) -> None:
+        self._owns_process = owns_process
         self.models: dict[str, Loaded] = {}
         self._owners: dict[int, Engine] = {}  # of each kept handle
         self._hidden: dict[int, tuple[Floats, ...]] = {}  # of the whole path to each kept handle
@@ -48,12 +49,13 @@ class Runner:
             with load_errors(name):
                 setup, others = prepare(), list(self.models.values())
                 model = loading.load(setup, others)
-                if _is_crowded([model, *others]) and not any(
-                    other.description.base == model.description.base for other in others
-                ):
+                is_new_base = all(other.description.base != model.description.base for other in others)
+                if is_new_base and _is_crowded([model, *others]):
                     model.engine.run(Plan((), crowded=True))()
         except LoadError as error:
             return str(error)
+        if self._owns_process:
+            self._collect()
         self.models[setup.key] = model
         return model.description
 
@@ -66,8 +68,16 @@ class Runner:
             base = model.description.base
             del model
             if all(other.description.base != base for other in self.models.values()):
-                gc.collect()  # which holds up the next step, but a network may have cycles
+                if self._owns_process:
+                    gc.unfreeze()
+                self._collect()  # which holds up the next step, but a network may have cycles
             release_heap()
+
+    def _collect(self) -> None:
+        """Then hide what is left from the collector, or a pass over it would stall some later step."""
+        gc.collect()
+        if self._owns_process:  # a Pipeline's program has objects of its own to collect
+            gc.freeze()
 
     def start(self, order: Order) -> Callable[[], Reply | None]:
         """Start a step, and return a function that waits for its reply. Call those in order.

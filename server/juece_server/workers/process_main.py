@@ -35,7 +35,7 @@ def main(for_steps: int, for_loads: int, front: int, *cores: int) -> None:
 def _serve(steps: socket.socket, loads: socket.socket) -> None:
     for link in (steps, loads):
         link.setblocking(True)
-    incoming, runner = steps.makefile("rb"), Runner()
+    incoming, runner = steps.makefile("rb"), Runner(owns_process=True)
     replier: ThreadPoolExecutor | None = None
 
     def load(setup: Setup) -> None:

@@ -45,7 +45,7 @@ class Actor:
     """Ray runs its calls one at a time, in the order that they were made."""
 
     def __init__(self) -> None:
-        self._runner = Runner()
+        self._runner = Runner(owns_process=True)
         self._waits: deque[Callable[[], Reply | None]] = deque()
 
     def load(self, recipe: Recipe, on_gpu: bool) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import OrderedDict
 from itertools import product
 from string import ascii_uppercase
 
@@ -151,6 +152,8 @@ def kev(folder, base=None, **settings):
     lora = {"peft_type": "LORA", "task_type": "FEATURE_EXTRACTION", "r": 4, "lora_alpha": 8}
     tiny.edit(own / "adapter_config.json", **lora, target_modules=targets)
     head = _linear(noise, "q", POINTER_SIZE, WIDTH) | _linear(noise, "k", POINTER_SIZE, WIDTH)
+    head = OrderedDict(head)  # as `state_dict` gives it
+    head._metadata = OrderedDict(q={"version": 1})
     record = {"lora": 4, "head_dim": POINTER_SIZE, "temperature": 2.1, "args": {"resume": True}}
     torch.save({"base": base or str(folder / "base"), "head": head} | record | settings, own / "head.pt")
     return own

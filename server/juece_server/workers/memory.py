@@ -16,6 +16,11 @@ from juece_server.model.errors import LoadError
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 WORKER_BYTES = 400 << 20  # the runtime and a step's activations
+# Of a group's limit and use, and the prefix of its statistics: in version 2, and in version 1.
+_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def free_memory() -> int:
@@ -23,19 +28,17 @@ def free_memory() -> int:
     free = [psutil.virtual_memory().available]
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
         _, controllers, path = line.split(":", 2)
-        if controllers not in ("", "memory"):
-            continue
-        names = ("limit_in_bytes", "usage_in_bytes", "total_") if controllers else ("max", "current", "")
-        for group in (Path(path), *Path(path).parents):
-            folder = CGROUPS / controllers / group.relative_to("/")
+        for group in (Path(path), *Path(path).parents) if controllers in _FILES else ():
             with contextlib.suppress(OSError, ValueError):  # no such group here, or no limit
-                limit, used = (int((folder / f"memory.{name}").read_text()) for name in names[:2])
-                stat = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
-                page_cache = sum(
-                    int(stat.get(names[2] + kind, 0)) for kind in ("active_file", "inactive_file")
-                )
-                free.append(limit - used + page_cache)
+                free.append(_free_in(CGROUPS / controllers / group.relative_to("/"), *_FILES[controllers]))
     return max(min(free), 0)
+
+
+def _free_in(group: Path, limit: str, used: str, prefix: str) -> int:
+    """The page cache counts as used, but the kernel gives it up."""
+    stat = dict(row.split() for row in (group / "memory.stat").read_text().splitlines())
+    page_cache = sum(int(stat.get(prefix + kind, 0)) for kind in ("active_file", "inactive_file"))
+    return int((group / limit).read_text()) - int((group / used).read_text()) + page_cache
 
 
 def worker_memory(
@@ -46,10 +49,8 @@ def worker_memory(
         return 0, 0, WORKER_BYTES
     bases = {key: model for model in models if (key := model.base or model.key) not in loaded}
     weights = sum(_weight_bytes(model.checkpoint, model.options.precision) for model in bases.values())
-    adapters = {model.checkpoint.adapter for model in models if model.base}
-    weights += sum(
-        file.stat().st_size for one in filter(None, adapters) for file in one.glob("*.safetensors")
-    )
+    adapters = {model.checkpoint.adapter for model in models if model.base and model.checkpoint.adapter}
+    weights += sum(file.stat().st_size for one in adapters for file in one.glob("*.safetensors"))
     return (weights, cache, WORKER_BYTES) if bases else (weights, 0, 0)
 
 
@@ -74,7 +75,7 @@ def _weight_bytes(checkpoint: Checkpoint, precision: str) -> int:
     precision, total = resolve_precision(precision), 0
     for path in checkpoint.weights:
         with safe_open(path, "numpy") as file:
-            for name in file.keys():  # noqa: SIM118 (not a dict)
+            for name in filter(checkpoint.keeps, file.keys()):
                 size = {"float32": 4, "int8": 2 if "embed" in name else 1}.get(precision, 2)
                 total += size * math.prod(file.get_slice(name).get_shape())
     return total

@@ -9,10 +9,12 @@ import pytest
 import torch
 import transformers
 
-from juece import Choice, Noul, Score
+from juece import Choice, Noul, Score, Tags
+from juece.requests import DecideRequest, as_ask
 from juece_server import Pipeline
 from juece_server.model.families import chat, family_of
 from juece_server.model.opening import open_checkpoint
+from juece_server.tasks.decide import decide
 from tests.servers import TINY_GGUF
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -102,3 +104,14 @@ def test_a_folder_with_settings_or_an_adapter_keeps_the_trained_prompt(tmp_path)
     (folder / "decision_config.json").write_text(json.dumps({"prompt_version": "chat-v1"}))
     with Pipeline.from_pretrained(folder, threads=1) as pipeline:
         assert sum(shares(pipeline, Noul("晚了吗？"))) == pytest.approx(1)
+
+
+def test_the_first_request_measures_the_lean_once_however_many_nouls_it_has():
+    family = family_of(open_checkpoint(SMOL))
+    tags = as_ask("t", Tags("Which?", dict.fromkeys(map(str, range(1024)))))
+    task = decide(DecideRequest(STATE, (tags, as_ask("n", Noul("Late?")))), family)
+    reads = next(task)
+    assert len(reads) == 1025 + 16
+    with pytest.raises(StopIteration) as done:
+        task.send([list(range(len(family.network)))] * len(reads))  # all lean as the probes do
+    assert {p for answer in done.value.value.answers.values() for p in answer.probabilities.values()} == {0.5}

@@ -97,6 +97,7 @@ class _Decision(Decision):
     def __init__(self, family: Chat, state: str) -> None:
         self._family, self._state = family, state
         self._prompts: dict[Language, _Prompts] = {}
+        self._probed: set[Language] = set()  # the first noul to ask is also the first to get its outputs
 
     def logits(self, ask: Ask, groups: Sequence[Described], recurs: bool) -> Task[list[list[float]]]:
         language = CHINESE if is_chinese(ask) else ENGLISH
@@ -120,7 +121,8 @@ class _Decision(Decision):
         meanings = "".join(language.means.format(word, about) for word, about in criteria if about)
         request = language.answer_with_a_word.format(yes, no)
         reads = [self._read(ask, language, meanings + request)]
-        if language not in family.leans:
+        if language not in family.leans and language not in self._probed:
+            self._probed.add(language)
             for text, *questions in language.probes:
                 probe = _Decision(family, text)
                 reads += [probe._read(ask._replace(instructions=one), language, request) for one in questions]

@@ -10,8 +10,7 @@ from juece_server.model.reads import Task
 
 class Asker:
     def __init__(self, family: Family, state: str, scope: str, temperature: float | None = None) -> None:
-        self.max_options = family.max_options
-        self.decision = family.decision(state, scope)
+        self.family, self.decision = family, family.decision(state, scope)
         self.learnt = state in family.learnt
         self._temperature = temperature or family.config.temperature
 

@@ -62,15 +62,12 @@ def find(
         for span in spans
         if span.score >= threshold and low <= (offset[span.first] + offset[span.last + 1]) / 2 < high
     ]
+    labels = labels or tuple(name for name, _ in types)
     taken, entities = bytearray(len(text)), []
     for score, start, end, kind in sorted(found, reverse=True):
         if 1 not in taken[start:end]:
             taken[start:end] = b"\1" * (end - start)
-            entities.append(
-                Entity(
-                    text[start:end], labels[kind] if labels else types[kind][0], start, end, round(score, 4)
-                )
-            )
+            entities.append(Entity(text[start:end], labels[kind], start, end, round(score, 4)))
     return tuple(entities)
 
 

@@ -36,9 +36,8 @@ def draw(request: TournamentRequest, family: Family, scope: str) -> Task[Tournam
     logits = dict(zip((key for key, _ in options), found, strict=True))
     advanced = set(sorted(logits, key=logits.__getitem__, reverse=True)[: request.finalists])
     field = _shares({key: logits.get(key, OTHERWISE) for key, _ in request.question.options})
-    final = _shares(
-        {key: logits.get(key, OTHERWISE) for key in field if key in advanced or key not in logits}
-    )
+    finalists = [key for key in field if key in advanced or key not in logits]
+    final = _shares({key: logits.get(key, OTHERWISE) for key in finalists})
     rounds = (Round((Group(field, tuple(ranked(final))),)),)
     answer = Answer("choice", final, windows=windows * (windows > 1))
     return TournamentResult(answer, ranking(final, rounds), rounds, request.shortlist)

@@ -1,7 +1,7 @@
 """An intent, then its slots."""
 
 from juece.requests import MAX_OPTIONS, Ask, FillSlotsRequest
-from juece.results import FillSlotsResult, SlotSpan
+from juece.results import Entity, FillSlotsResult, SlotSpan
 from juece.values import quote
 from juece_server.model.family import Family
 from juece_server.model.reads import Task
@@ -24,14 +24,10 @@ def fill_slots(request: FillSlotsRequest, family: Family, scope: str = "") -> Ta
 
     options = tuple((intent.name, intent.description) for intent in request.intents)
     asker = Asker(family, family.utterance(request.query), scope, temperature=1.0)
-    probabilities = (
-        yield from answer(asker, Ask("intent", "choice", request.instructions, options))
-    ).probabilities
-    best = max(request.intents, key=lambda intent: (probabilities[intent.name], intent.name))
-    found = (
-        (yield from find(family, request.query, best.types, request.threshold, scope, best.keys))
-        if best.keys
-        else ()
-    )
+    picked = yield from answer(asker, Ask("intent", "choice", request.instructions, options))
+    best = max(request.intents, key=lambda intent: (picked.probabilities[intent.name], intent.name))
+    found: tuple[Entity, ...] = ()
+    if best.keys:
+        found = yield from find(family, request.query, best.types, request.threshold, scope, best.keys)
     spans = [SlotSpan(entity.label, entity.text, entity.start, entity.end, entity.score) for entity in found]
-    return FillSlotsResult(best.name, probabilities[best.name], tuple(spans))
+    return FillSlotsResult(best.name, picked.probabilities[best.name], tuple(spans))

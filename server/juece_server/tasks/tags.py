@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from juece.requests import MAX_OPTIONS, Ask
 from juece.results import Answer
-from juece_server.model.family import Family
 from juece_server.model.reads import Task
 from juece_server.model.wording import tag_nouls
 from juece_server.tasks.asking import Asker
@@ -14,22 +13,23 @@ from juece_server.tasks.rounds import together
 
 def as_nouls(questions: Sequence[Ask]) -> dict[str, list[Ask]]:
     """By the name of their question. Families keep work by name, so each gets one that no other has."""
-    found: dict[str, list[Ask]] = {ask.name: [] for ask in questions if ask.type == "tags"}
-    if found:
-        count = sum(len(ask.options) for ask in questions if ask.name in found)
-        check_range("the number of tags in the request", count, 1, MAX_OPTIONS)
-        taken = {ask.name for ask in questions}
-        for ask in questions:
-            # A message shows no more of a name, and a long one would be copied for each tag.
-            for noul in tag_nouls(ask._replace(name=ask.name[:100])) if ask.name in found else ():
-                while noul.name in taken:
-                    noul = noul._replace(name=f"{noul.name} ({len(taken)})")
-                taken.add(noul.name)
-                found[ask.name].append(noul)
-    return found
+    tags = [ask for ask in questions if ask.type == "tags"]
+    if not tags:
+        return {}
+    check_range("the number of tags in the request", sum(len(ask.options) for ask in tags), 1, MAX_OPTIONS)
+    taken = {ask.name for ask in questions}
+
+    def renamed(noul: Ask) -> Ask:
+        while noul.name in taken:
+            noul = noul._replace(name=f"{noul.name} ({len(taken)})")
+        taken.add(noul.name)
+        return noul
+
+    # A message shows no more of a name, and a long one would be copied for each tag.
+    return {ask.name: list(map(renamed, tag_nouls(ask._replace(name=ask.name[:100])))) for ask in tags}
 
 
-def tagged(asker: Asker, ask: Ask, nouls: Sequence[Ask] | None, family: Family) -> Task[Answer]:
+def tagged(asker: Asker, ask: Ask, nouls: Sequence[Ask] | None) -> Task[Answer]:
     if nouls:
         answers = yield from together([asker.ask(noul, [noul.options]) for noul in nouls])
         found = [probabilities["true"] for (probabilities,) in answers]
@@ -39,6 +39,6 @@ def tagged(asker: Asker, ask: Ask, nouls: Sequence[Ask] | None, family: Family) 
         "tags",
         dict(zip(dict(ask.options), found, strict=True)),
         windows=max(map(asker.decision.windows, nouls or [ask])),
-        thresholds=family.thresholds(ask) | dict(ask.thresholds),
+        thresholds=asker.family.thresholds(ask) | dict(ask.thresholds),
         learnt=asker.learnt,
     )

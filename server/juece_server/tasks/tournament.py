@@ -6,8 +6,7 @@ from juece.errors import InvalidArgumentError
 from juece.knockout import deal
 from juece.requests import FINALISTS, Ask, TournamentRequest
 from juece.results import Answer, Group, Round, TournamentResult
-from juece.values import quote
-from juece_server.model.family import Family
+from juece_server.model.family import Family, place
 from juece_server.model.reads import Task
 from juece_server.tasks.asking import Asker
 from juece_server.tasks.limits import check_question, check_range
@@ -18,9 +17,7 @@ from juece_server.tasks.shortlist import draw
 def tournament(request: TournamentRequest, family: Family, scope: str = "") -> Task[TournamentResult]:
     ask = request.question
     if ask.type != "choice":
-        raise InvalidArgumentError(
-            f"question {quote(ask.name)}: type must be choice in a tournament, not {ask.type}"
-        )
+        raise InvalidArgumentError(f"{place(ask)}: type must be choice in a tournament, not {ask.type}")
     if request.shortlist:
         return draw(request, family, scope)
     check_question(ask, family)

@@ -110,7 +110,6 @@ class Feeder:
         for job in step.jobs:
             job.ran_out_of_memory = True
         halved = step.engine.pace.out_of_memory(step.tokens.total())
-        for job in self.give_up(
-            None if halved else ResourceExhaustedError("the engine has no memory for this input")
-        ):
+        error = None if halved else ResourceExhaustedError("the engine has no memory for this input")
+        for job in self.give_up(error):
             self.add(job)

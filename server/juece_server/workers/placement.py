@@ -55,9 +55,8 @@ def on_a_thread(models: Sequence[Setup], settings: Settings) -> Placed:
 def division(settings: Settings, threads: int, on_gpu: bool, usual_cache_mb: int = CACHE_MB) -> Division:
     cache = (usual_cache_mb if settings.cache_mb is None else settings.cache_mb) << 20
     # A worker that was given a GPU must not quietly do without it.
-    return Division(
-        "cuda" if on_gpu and settings.device == "auto" else settings.device, on_gpu, threads, cache
-    )
+    device = "cuda" if on_gpu and settings.device == "auto" else settings.device
+    return Division(device, on_gpu, threads, cache)
 
 
 def _divide(

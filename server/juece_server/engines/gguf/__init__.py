@@ -61,9 +61,8 @@ def _device(name: str) -> tuple[str, int | None]:
 def _check_match(model: Model, checkpoint: Checkpoint, letters: Sequence[int]) -> None:
     """Another model's tokenizer would give confident nonsense, so refuse it."""
     name = checkpoint.weights[0].name
-    if any(
-        not model.spell(token).endswith(text) for token, text in zip(letters, ascii_uppercase, strict=False)
-    ):
+    spelt = zip(map(model.spell, letters), ascii_uppercase, strict=False)
+    if not all(text.endswith(letter) for text, letter in spelt):
         raise LoadError(f"{checkpoint.folder / 'tokenizer.json'} is not the tokenizer of {name}")
     if checkpoint.config.get("hidden_size", model.width) != model.width:
         raise LoadError(f"{checkpoint.folder / 'config.json'} does not describe {name}: hidden_size differs")

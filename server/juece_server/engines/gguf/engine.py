@@ -47,9 +47,8 @@ class GgufEngine:
                 work = []
                 for segment in wave:
                     children[segment.parent] -= 1
-                    sequence = self._continue(
-                        segment, segment.parent in doomed and not children[segment.parent]
-                    )
+                    is_last_child = segment.parent in doomed and not children[segment.parent]
+                    sequence = self._continue(segment, inherit=is_last_child)
                     if segment.handle not in self._deferred:
                         work.append((sequence, segment))
                 ends = {one.handle for one in wave if not (one.keep or children[one.handle])}

@@ -73,10 +73,8 @@ class Adapter:
         down, up = (self._tensors[name].to(weight.device).float() for name in saved)
         path = saved[0].removeprefix("base_model.model.").removesuffix(".lora_A.weight")
         rank = self._setting("r", "rank_pattern", path)
-        if weight.ndim != 2 or (up.shape, down.shape) != (
-            (weight.shape[self.flipped], rank),
-            (rank, weight.shape[not self.flipped]),
-        ):
+        sides = weight.shape[::-1] if self.flipped else weight.shape  # outputs and inputs
+        if weight.ndim != 2 or up.shape != (sides[0], rank) or down.shape != (rank, sides[1]):
             raise LoadError(
                 f"{self.folder}: {path} has factors {list(up.shape)} and {list(down.shape)}, "
                 f"which do not fit rank {rank} and the base model's {list(weight.shape)}"

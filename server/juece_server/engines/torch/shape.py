@@ -93,9 +93,8 @@ class _Rope(BaseModel):
             base = base / self.factor
         elif self.rope_type == "llama3":  # slows the long waves, and blends into the short ones
             turns = (self.original_max_position_embeddings or positions) / (2 * math.pi / base)
-            kept = ((turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)).clamp(
-                0, 1
-            )
+            low, high = self.low_freq_factor, self.high_freq_factor
+            kept = ((turns - low) / (high - low)).clamp(0, 1)
             base = (1 - kept) * base / self.factor + kept * base
         return tuple(base.tolist())
 

@@ -105,11 +105,8 @@ def place(device: torch.device, dtype: torch.dtype, pieces: list[Piece]) -> list
 def narrowest(pieces: list[Piece], dtype: torch.dtype) -> torch.dtype:
     """Factors that came in bfloat16 stay so, whatever the model's type."""
     factors = (x for piece in pieces for x in (piece.down, piece.up))
-    return (
-        dtype
-        if dtype == torch.float32 and any((x.bfloat16() != x).any() for x in factors)
-        else torch.bfloat16
-    )
+    needs_digits = dtype == torch.float32 and any((x.bfloat16() != x).any() for x in factors)
+    return torch.float32 if needs_digits else torch.bfloat16
 
 
 def add_pieces(out: Tensor, x: Tensor, pieces: list[Piece] | None) -> Tensor:

@@ -32,9 +32,8 @@ def on_ray(models: Sequence[Setup], settings: Settings) -> Placed:
 @retry(stop=stop_after_delay(ROOM_SECONDS), wait=wait_fixed(0.5), reraise=True)  # a server may just have left
 def _divide_what_is_free(settings: Settings) -> tuple[int, int, bool]:
     device, nodes = settings.device, state.available_resources_per_node().values()
-    if device == "auto" and any(
-        {"CPU", "GPU"} <= set(one) for one in state.total_resources_per_node().values()
-    ):
+    has_gpus = any({"CPU", "GPU"} <= set(one) for one in state.total_resources_per_node().values())
+    if device == "auto" and has_gpus:
         device = "cuda"  # even if others hold them all
     sizes = [(int(free.get("CPU", 0)), int(free.get("GPU", 0))) for free in nodes]
     return divide(sizes, device, settings.workers, settings.threads)

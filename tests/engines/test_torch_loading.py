@@ -236,6 +236,13 @@ def test_the_engine_and_the_memory_check_agree_on_auto(
     assert worker_memory([model], 0, False)[0] == parameters * bytes_each
 
 
+def test_layers_that_are_cut_need_no_memory(tmp_path):
+    model = save("llama", tmp_path)
+    setup = Setup("key", None, open_checkpoint(tmp_path).cut(1), [], (), EngineOptions(precision="float32"))
+    cut = sum(tensor.numel() for tensor in model.model.layers[1].parameters())
+    assert worker_memory([setup], 0, False)[0] == 4 * (model.num_parameters() - cut)
+
+
 def test_a_cpu_without_bfloat16_defaults_to_float32_and_needs_no_transformers():
     script = (
         "import sys, pathlib\n"

@@ -10,7 +10,9 @@ from laya.common import build_head
 from juece import InvalidArgumentError, Noul
 from juece.labelling.run import Job, Run
 from juece_server import Pipeline
-from tests.families import published
+from juece_server.model.families import family_of
+from juece_server.model.opening import open_checkpoint
+from tests.families import published, tiny
 from tests.families.published import QUESTIONS, STATES, assert_same, choice
 
 pytestmark = pytest.mark.filterwarnings("ignore:laya")  # of the temperatures that it clamps
@@ -19,7 +21,7 @@ ROOMY = {"max_len": 2048, "head_max_len": 1536}
 BY_OPTIONS = {"choice:2": 9, "choice:3-5": 0.7, "choice:11+": 0.1, "score:6-10": 2.2, "noul:2": 1.9}
 VARIANTS = {
     "english": ROOMY | {"temperature": [1.6, 1.2, 3], "temperature_by_options": BY_OPTIONS},
-    "multilingual": ROOMY | {"words": "unigram", "width": 48, "head_layers": 0},
+    "multilingual": ROOMY | {"words": "unigram", "width": 48, "head_layers": 0, "local_training": {}},
 }
 
 
@@ -97,3 +99,9 @@ def test_labelling_keeps_a_json_cell_json(narrow, tmp_path):
     Run(ours, job).finish()
     expected = agent.system_one(state, asked)["answers"]["q"]["noul"]
     assert json.loads(job.output.read_text())["q_p_true"] == pytest.approx(expected, abs=2e-4)
+
+
+def test_a_row_on_roberta_leaves_out_the_positions_that_it_does_not_use(tmp_path):
+    config = published.laya(tmp_path, max_len=1024) / "encoder" / "config.json"
+    tiny.edit(config, model_type="xlm-roberta", max_position_embeddings=514)
+    assert family_of(open_checkpoint(tmp_path)).positions == 512

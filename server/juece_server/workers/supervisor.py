@@ -177,7 +177,8 @@ class Supervisor:
     async def _load(self, model: Manifest, seconds: float) -> Description:
         name = model.setup.checkpoint.name
         try:
-            outcome = await asyncio.wait_for(self._worker.load(model), seconds)
+            async with asyncio.timeout(seconds):
+                outcome = await self._worker.load(model)
         except TimeoutError:
             await self._worker.stop()  # nothing else ends a load
             outcome = f"a worker did not load {name} in {seconds:.0f} s"

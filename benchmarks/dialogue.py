@@ -3,14 +3,11 @@
 python -m benchmarks.dialogue quality runs/chat lccc/
 python -m benchmarks.dialogue cache --config default
 python -m benchmarks.dialogue onnx runs/chat
-python -m benchmarks.dialogue commands
 """
 
-import json
 import math
 import statistics
 import sys
-import tempfile
 import time
 from itertools import islice
 from pathlib import Path
@@ -19,7 +16,6 @@ import click
 import onnxruntime
 import torch
 
-from benchmarks.serving.common import comments
 from sudenmind.chat import generate
 from sudenmind.config import read_config
 from sudenmind.examples import Examples
@@ -28,7 +24,6 @@ from sudenmind.model import SudenMind
 from sudenmind.sources import load_dialogues
 from sudenmind.tokenizer import FIRST_TEXT_ID
 from sudenmind.training import score, summed_loss
-from tests import servers
 
 GAIN, SPEEDUP, ONNX_ERROR = 0.25, 3, 1e-4
 TOKENS, PROMPT = 200, 64
@@ -100,33 +95,6 @@ def onnx(folder: Path) -> None:
         print(f"Batch {batch}, history {lengths[0]}, reply {lengths[1]}: logits differ by {error:.1e}")
         worst = max(worst, error)
     sys.exit(worst > ONNX_ERROR)
-
-
-@main.command()
-def commands() -> None:
-    """Time each command once, start-up included, on a very small model and on ten times the input."""
-    texts, times = comments(0, 10), {}
-
-    def run(name: str, *arguments: object, **options: object) -> None:
-        start = time.perf_counter()
-        servers.run("dialogue", name, *arguments, check=True, **options)
-        times.setdefault(name, []).append(time.perf_counter() - start)
-
-    for scale in 1, 10:
-        with tempfile.TemporaryDirectory() as name:
-            data, settings, folder = (Path(name, file) for file in ("data.json", "settings.json", "run"))
-            data.write_text(json.dumps([[next(texts), next(texts)] for _ in range(300 * scale)]))
-            shape = {"width": 32, "expert_width": 32 * scale, "encoder_layers": 1, "decoder_layers": 1}
-            settings.write_text(
-                json.dumps({"model": shape, "data": {"vocabulary": 300}, "training": {"epochs": 1}})
-            )
-            run("train", data, "--config", settings, "--output", folder)
-            run("chat", folder, "--max-tokens", 20, "--seed", 0, input="\n".join(islice(texts, 10 * scale)))
-            run("export", folder)
-    print("| Command | Small input | s | Tenfold, s | Ratio |\n|---|---|---|---|---|")
-    inputs = "an epoch of 300 dialogues", "10 messages", "experts 32 wide"
-    for (name, (small, large)), size in zip(times.items(), inputs, strict=True):
-        print(f"| `juece dialogue {name}` | {size} | {small:.1f} | {large:.1f} | {large / small:.1f} |")
 
 
 if __name__ == "__main__":

@@ -58,10 +58,12 @@ def train(
 
     DATA is a file, a folder, or a hub id with an optional pattern of files, as in OWNER/NAME:PATTERN.
     """
+    from juece_server.model.hub import keep_to_mirror
     from sudenmind.folder import WEIGHTS, config_for
     from sudenmind.sources import load_dialogues
     from sudenmind.training import Trainer
 
+    keep_to_mirror()
     config = config_for(output, settings, resume)
     config = config.changed(data=given(tokenizer=tokenizer), training=given(max_steps=max_steps))
     trainer = Trainer(output, config, *load_dialogues(data, dev, limit))

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import constants
-
 from sudenmind.errors import DialogueError
 
 _ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -19,8 +17,6 @@ def downloading(name: str) -> Iterator[None]:
     in_a_folder_here = "/" in name and path.parent.is_dir()
     if not _ID.fullmatch(name) or path.suffix.lower() in _FILE_SUFFIXES or in_a_folder_here:
         raise DialogueError(f"{name}: no such file or folder")
-    if constants.ENDPOINT != "https://huggingface.co":
-        constants.HF_HUB_DISABLE_XET = True  # or large files would come from Xet's host, not the mirror
     try:
         yield
     except Exception as error:  # the hub's client lets through those of its HTTP library

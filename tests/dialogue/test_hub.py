@@ -34,6 +34,7 @@ def test_data_and_tokenizer_by_id(hub, tmp_path):
     options = "--tokenizer", "someone/chatglm", "--config", "tiny.json", "--output", "run"
     result = run("dialogue", "train", "someone/lccc", *options, env=hub.env, cwd=tmp_path)
     assert result.returncode == 0 and "6 dev replies" in result.stderr, result.stderr
+    assert not hub.asked_for_xet
     assert hub.fetched == {
         "lccc_base_train.jsonl.gz",
         "lccc_base_valid.jsonl.gz",
@@ -47,9 +48,8 @@ def test_a_pattern_and_an_unknown_id(hub):
         "from sudenmind.sources import load_dialogues as load\n"
         "load('someone/lccc:*large*'), load('someone/else')"
     )
-    result = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | hub.env, capture_output=True, text=True
-    )
+    env = os.environ | hub.env | {"HF_HUB_DISABLE_XET": "1"}  # as the command does
+    result = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert hub.fetched == {"lccc_large.jsonl.gz"}
     assert (
         "DialogueError: someone/else is no file or folder here, and the hub did not give it" in result.stderr

@@ -63,10 +63,15 @@ def is_hub_id(name: str) -> bool:
     return name.count("/") == 1 and not name.startswith(("/", ".", "~"))
 
 
+def keep_to_mirror() -> None:
+    """If HF_ENDPOINT names a mirror, large files must come from there too, and not from Xet's host."""
+    if hub.constants.ENDPOINT != "https://huggingface.co":
+        hub.constants.HF_HUB_DISABLE_XET = True
+
+
 @contextmanager
 def _downloading(name: str, revision: str | None) -> Iterator[None]:
-    if hub.constants.ENDPOINT != "https://huggingface.co":
-        hub.constants.HF_HUB_DISABLE_XET = True  # or the weights would come from Xet's host, not the mirror
+    keep_to_mirror()
     others = _OTHERS if name.startswith(PUBLISHED) else ""
     try:
         yield

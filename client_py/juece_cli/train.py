@@ -18,7 +18,7 @@ from juece_cli.layout import with_layout
 from juece_cli.paths import FILE
 from juece_cli.terminal import say
 from juece_server.model.wording import tag_nouls
-from juece_train.glossary import read_glossary
+from juece_train.causal.glossary import read_glossary
 from juece_train.settings import Resources, Settings
 
 
@@ -57,11 +57,14 @@ def _with_records(command: _Command) -> _Command:
 
 def _with_nouls(record: Record) -> Record:
     """Tags are trained as they are asked: a noul for each."""
-    gold = {ask: label for ask, label in record.gold.items() if ask.type != "tags"}
-    for ask, label in record.gold.items():
-        for noul, yes in zip(tag_nouls(ask), label.values(), strict=True) if ask not in gold else ():
-            gold[noul] = {key: share for key, share in (("false", 1 - yes), ("true", yes)) if share}
-    return replace(record, gold=gold)
+    others = {ask: label for ask, label in record.gold.items() if ask.type != "tags"}
+    nouls = {
+        noul: {key: share for key, share in (("false", 1 - yes), ("true", yes)) if share}
+        for ask, label in record.gold.items()
+        if ask.type == "tags"
+        for noul, yes in zip(tag_nouls(ask), label.values(), strict=True)
+    }
+    return replace(record, gold=others | nouls)
 
 
 def _repeats(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, float]:
@@ -120,7 +123,7 @@ def train(records: Iterator[Record] | None, output: Path, resume: bool, **option
     """
     if records is None:
         raise click.UsageError("give one or more files of labelled rows")
-    from juece_train.trainer import train_model
+    from juece_train.training import train_model
 
     resources = Resources(**{field.name: options.pop(field.name) for field in fields(Resources)})
     train_model(output, records, Settings(**options), resources, resume, say)
@@ -147,7 +150,7 @@ def calibrate(
     """
     from juece_train.calibration import calibrate_model
 
-    calibrate_model(model, records, output, sample, engine, click.echo)
+    calibrate_model(model, records, output, sample, engine, say)
 
 
 @click.command()
@@ -168,4 +171,4 @@ def export(model: str, output: Path, form: str, threads: int | None) -> None:
     """
     from juece_train.exporting import export_model
 
-    export_model(model, Path(os.path.abspath(output)), form, threads, click.echo)
+    export_model(model, Path(os.path.abspath(output)), form, threads, say)

@@ -11,12 +11,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 from juece_server.engines.torch.adapter import Adapter
-from juece_server.model.checkpoint import CHARACTER_ROWS, HEAD_FILE, Checkpoint
+from juece_server.model.checkpoint import CHARACTER_ROWS, HEAD_FILE, SETTINGS, Checkpoint
 from juece_server.model.config import DecisionConfig
 from juece_server.model.errors import LoadError
 from juece_server.model.span_head import load_head
 from juece_train.base import base_of
-from juece_train.examples import Bundle, Marks
+from juece_train.examples import Bundle, SpanLabel
 from juece_train.head import Candidates, SpanHead
 from juece_train.losses import Letters
 
@@ -24,7 +24,7 @@ from juece_train.losses import Letters
 class Readout(NamedTuple):
     bundle: Bundle
     letters: Letters | None  # if its examples are decisions
-    spans: list[tuple[str, Candidates, Marks]]  # or else, each one's source, candidates and label
+    spans: list[tuple[str, Candidates, SpanLabel]]  # or else, each one's source, candidates and label
 
 
 class Adapted(nn.Module):
@@ -76,7 +76,7 @@ class Adapted(nn.Module):
         save_file(adapter, folder / "adapter_model.safetensors", {"format": "pt"})
         if self.head:
             save_file(self.head.state_dict(prefix="span_head."), folder / HEAD_FILE)
-        (folder / "decision_config.json").write_text(config.model_dump_json(indent=2), "utf-8")
+        (folder / SETTINGS).write_text(config.model_dump_json(indent=2), "utf-8")
 
 
 def _adapted(model: Any, adapter: Adapter, rank: int, targets: str | list[str]) -> Any:

@@ -1,20 +1,24 @@
-"""What a model's base is, where it came from, and on what terms."""
+"""What a model's base is, and where it came from."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
-
-import huggingface_hub as hub
 
 from juece_server.engines.torch.shape import Shape, Unsupported, read_shape
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.errors import LoadError
-from juece_server.model.families import family_of
+from juece_server.model.families import check_trainable, family_of
 from juece_server.model.families.nli import Nli
 from juece_server.model.families.reread import Reread
 from juece_server.model.letters import LetterFamily
+from juece_server.model.opening import open_checkpoint
 
 Trainable: TypeAlias = LetterFamily | Reread
+
+
+def open_trainable(model: str, revision: str | None = None) -> Checkpoint:
+    checkpoint = open_checkpoint(model, revision=revision, check=check_trainable)
+    check_trainable(checkpoint)  # `check` sees only one whose weights are still to be downloaded
+    return checkpoint
 
 
 def is_nli(checkpoint: Checkpoint) -> bool:
@@ -44,22 +48,14 @@ def letter_family(checkpoint: Checkpoint) -> LetterFamily:
     return family
 
 
-def base_of(checkpoint: Checkpoint) -> tuple[str, str | None]:
-    """A hub id and its commit, or else a folder. An adapter fits only the very weights it was trained on."""
-    folder = checkpoint.folder
+def on_hub(folder: Path) -> tuple[str, str] | None:
+    """The hub id and commit of a folder in the hub's cache."""
     kind, _, name = folder.parent.parent.name.partition("--")
     if folder.parent.name == "snapshots" and kind == "models":
         return name.replace("--", "/"), folder.name
-    return str(folder), None
+    return None
 
 
-def licence_of(checkpoint: Checkpoint) -> tuple[str | None, list[Path]]:
-    """The licence that the base model's card names, and its files of terms."""
-    (name, commit), folder = base_of(checkpoint), checkpoint.folder
-    patterns = ["LICEN[CS]E*", "NOTICE*"]
-    if commit:
-        with suppress(Exception):  # offline, say; the caller reports what is missing
-            hub.snapshot_download(name, revision=commit, allow_patterns=["README.md", *patterns])
-    card = folder / "README.md"
-    named = (hub.metadata_load(card) or {}).get("license") if card.exists() else None
-    return named, [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
+def base_of(checkpoint: Checkpoint) -> tuple[str, str | None]:
+    """A hub id and its commit, or else a folder. An adapter fits only the very weights it was trained on."""
+    return on_hub(checkpoint.folder) or (str(checkpoint.folder), None)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from tqdm import tqdm
@@ -21,12 +20,12 @@ from juece.evaluation.records import Record, stratified_sample
 from juece.evaluation.runs import Decision
 from juece.files import replacing, require_new, write
 from juece_server import Pipeline
-from juece_server.model.checkpoint import Checkpoint, read_json
+from juece_server.model.checkpoint import SETTINGS, Checkpoint, read_optional
 from juece_server.model.families import family_of
 from juece_server.model.opening import open_checkpoint
-from juece_train.base import base_of
+from juece_train.base import on_hub
 from juece_train.corpus import Part
-from juece_train.run import Run
+from juece_train.run import OPTIMIZER_FILE, Run
 
 LOWEST, HIGHEST = 0.05, 20.0
 MIN_DECISIONS, FOLDS = 20, 5
@@ -44,7 +43,7 @@ def calibrate_model(
     own = checkpoint.own
     if output:
         require_new(output)
-    elif not Path(model).expanduser().exists() or base_of(replace(checkpoint, folder=own))[1]:
+    elif not Path(model).expanduser().exists() or on_hub(own):
         raise InvalidArgumentError(f"{model} is not a folder of your own; name a new one with `output`")
     chosen = _choose(Run.around(checkpoint.adapter), records, sample, say)
     with (
@@ -62,8 +61,8 @@ def calibrate_model(
     if after == before and not output:
         return
 
-    file = own / "decision_config.json"
-    settings = read_json(file) if file.exists() else {}
+    file = own / SETTINGS
+    settings = read_optional(file)
     settings |= {"temperature": after, "prompt_version": family_of(checkpoint).version}
     content = json.dumps(settings, ensure_ascii=False, indent=2)
     if output:
@@ -72,7 +71,7 @@ def calibrate_model(
             write(draft / file.name, content)
     else:
         write(file, content)
-    say(f"Wrote {(output or Path(own)) / file.name}")
+    say(f"Wrote {(output or own) / file.name}")
 
 
 def _temperature(decisions: Sequence[Decision], before: float, say: Callable[[str], object]) -> float:
@@ -87,10 +86,10 @@ def _temperature(decisions: Sequence[Decision], before: float, say: Callable[[st
     say(f"Temperature {before:.3g} -> {after:.3g}, on {count}.")
     for name, temperature in (("Before", before), ("After", after)):
         found = metrics.decision_metrics([rescale(one, before / temperature) for one in decisions])
-        hard = (
-            f", ECE {found['ece']:.1%}, accuracy {found['accuracy']:.1%}" if found["ece"] is not None else ""
-        )
-        say(f"{name}: NLL {found['nll']:.3f}{hard}")
+        line = f"{name}: NLL {found['nll']:.3f}"
+        if found["ece"] is not None:  # soft labels give none
+            line += f", ECE {found['ece']:.1%}, accuracy {found['accuracy']:.1%}"
+        say(line)
     if after > 0.99 * HIGHEST:
         say("That is the highest temperature: the model's answers say nearly nothing about these labels.")
     return after
@@ -112,14 +111,13 @@ def fit(decisions: Sequence[Decision], temperature: float) -> float:
     The temperature changes no tournament's course, and each odds in its result is a product of odds in its
     rounds. So a tournament's probabilities scale with the temperature exactly as one question's do.
     """
-    alike = metrics.grouped(decisions, lambda one: len(one.ask.options)).values()
-    pairs = [
-        (np.array([_logs(one) for one in some]), np.array([_targets(one) for one in some])) for some in alike
-    ]
-
     # One decision's worth of doubt, or a sample with no mistake would drive the temperature to 0.
-    doubt = 1 / (len(decisions) + 2)
-    pairs = [(logs, (1 - doubt) * targets + doubt * _runner_up(logs)) for logs, targets in pairs]
+    doubt, pairs = 1 / (len(decisions) + 2), []
+    for alike in metrics.grouped(decisions, lambda one: len(one.ask.options)).values():
+        logs = np.array([_logs(one) for one in alike])
+        targets = np.array([[one.gold.get(key, 0.0) for key in one.answer.probabilities] for one in alike])
+        runner_up = np.arange(logs.shape[1]) == logs.argsort(axis=1)[:, -2:-1]
+        pairs.append((logs, (1 - doubt) * targets + doubt * runner_up))
 
     def loss(log_temperature: float) -> float:
         power = temperature / math.exp(log_temperature)
@@ -137,15 +135,6 @@ def _logs(decision: Decision) -> list[float]:
     return [math.log(max(p, 1e-300)) for p in decision.answer.probabilities.values()]
 
 
-def _runner_up(logs: NDArray[np.float64]) -> NDArray[np.bool_]:
-    marks: NDArray[np.bool_] = np.arange(logs.shape[1]) == logs.argsort(axis=1)[:, -2:-1]
-    return marks
-
-
-def _targets(decision: Decision) -> list[float]:
-    return [decision.gold.get(key, 0.0) for key in decision.answer.probabilities]
-
-
 def _choose(
     run: Run | None, records: Iterable[Record] | None, size: int, say: Callable[[str], object]
 ) -> list[Record]:
@@ -155,8 +144,7 @@ def _choose(
         if len(chosen) < len(given):
             say(f"Left out, as the run saw their text or parent: {len(given) - len(chosen):,}")
     elif run:
-        corpus = run.corpus()
-        chosen = list(corpus.read(corpus.numbers(Part.CALIBRATION)))
+        chosen = list(run.corpus().part(Part.CALIBRATION))
     else:
         raise InvalidArgumentError(
             "the model lies in no run's folder, so give DATA: rows that it has not seen"
@@ -168,7 +156,7 @@ def _copy(checkpoint: Checkpoint, source: Path, target: Path) -> None:
     nested = checkpoint.config_file.parent, checkpoint.tokenizer_folder
     for path in source.iterdir():
         other = path.suffix == ".gguf" and path not in checkpoint.weights
-        if path.is_file() and not other and path.name != "optimizer.safetensors":
+        if path.is_file() and not other and path.name != OPTIMIZER_FILE:
             shutil.copyfile(path, target / path.name)
         elif path in nested or path.match("[0-9]_*"):  # the latter is a module of an embedding model
             shutil.copytree(path, target / path.name, copy_function=shutil.copyfile)

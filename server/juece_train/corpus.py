@@ -49,6 +49,9 @@ class Corpus:
                 file.seek(self._index["offsets"][number])
                 yield _load(str(number), file.readline())
 
+    def part(self, part: Part) -> Iterator[Record]:
+        return self.read(self.numbers(part))
+
     def unseen(self, records: Iterable[Record]) -> list[Record]:
         """Those that share no parent and no text with what training or model selection saw."""
         given = list(records)

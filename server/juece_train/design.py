@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from juece.errors import InvalidArgumentError
-from juece_server.model.checkpoint import Checkpoint, read_json
+from juece_server.model.checkpoint import SETTINGS, Checkpoint, read_json
 from juece_server.model.config import (
     QUESTION_FIRST,
     STATE_FIRST,
@@ -18,7 +18,7 @@ from juece_server.model.errors import LoadError
 from juece_server.model.families.reread import Reread
 from juece_server.model.reads import Tokens
 from juece_train.base import Trainable, is_nli, letter_family
-from juece_train.glossary import add_characters
+from juece_train.causal.glossary import add_characters
 from juece_train.schedule import Schedule
 from juece_train.settings import Settings
 
@@ -28,7 +28,7 @@ PROMPTS = {"question-first": QUESTION_FIRST, "state-first": STATE_FIRST}
 class Design(NamedTuple):
     family: Trainable
     meanings: list[Tokens]  # of the new characters
-    hints: bool  # whether the base has yet to learn this prompt
+    base_knows: bool  # whether the base was trained on this prompt
 
 
 def design(
@@ -46,12 +46,17 @@ def design(
         )
     if nli and "hidden_size" not in base.config:
         raise LoadError(f"{base.name} is a {base.config.get('model_type')} model, which cannot be trained")
+    usual, own = Settings(base=settings.base), base.decision.extraction if base.head else None
+    if base.adapter and settings.rank != usual.rank:
+        say("Training goes on from the base's adapter, which keeps its rank. For another, export it first.")
+    if own and settings.head_width != usual.head_width:
+        say("Training goes on from the base's span head, which keeps its width.")
     extraction = None
     if extracts:
-        width, own = settings.head_width, base.decision.extraction if base.head else None
+        width = settings.head_width
         head = HeadConfig(hidden_size=base.config["hidden_size"], inner=width, out=width // 2)
         extraction = ExtractionConfig(head=own.head if own else head, echo=settings.echo and not nli)
-    elif base.head:
+    elif own:
         say("The records have no spans, so the model will lose the base's span head.")
 
     common = DecisionConfig(
@@ -68,7 +73,8 @@ def design(
         # An NLI model's top layers serve only its verdict, and have forgotten what each token means.
         whole = read_json(base.config_file)["num_hidden_layers"]
         layers = min(base.decision.vector_layers or max(1, 2 * whole // 3), base.config["num_hidden_layers"])
-        return Design(Reread(made(prompt_version=Reread.version, vector_layers=layers)), [], False)
+        family = Reread(made(prompt_version=Reread.version, vector_layers=layers))
+        return Design(family, [], base.decision.prompt_version == Reread.version)
 
     characters, meanings = add_characters(base, settings.glossary)
     families = {}
@@ -79,8 +85,8 @@ def design(
     against = "".join(f", against {costs[name]:,.0f} for {name}" for name in others)
     say(f"Prompt: {chosen}, at {costs[chosen]:,.0f} tokens a record{against}.")
 
-    decides = ((base.adapter or base.folder) / "decision_config.json").exists()
+    decides = SETTINGS in base.present
     knows = decides and (base.decision.prompt_version or STATE_FIRST) == PROMPTS[chosen]
     if decides and not knows:
         say("The base was trained with the other prompt. To build on that, name it with `prompt`.")
-    return Design(families[chosen], meanings, not knows)
+    return Design(families[chosen], meanings, knows)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from juece_train.examples import Decision, Marks
+from juece_train.examples import OptionLabel, SpanLabel
 from juece_train.head import Candidates
 
 SAMPLES, SPHERICAL = 4, 0.75
@@ -18,7 +18,7 @@ _ABSENT = -1e4  # the logit of a letter with no option
 class Letters:
     """The letters' logits of several decisions, beside their labels."""
 
-    def __init__(self, logits: Tensor, labels: Sequence[Decision]) -> None:
+    def __init__(self, logits: Tensor, labels: Sequence[OptionLabel]) -> None:
         width = logits.shape[1]
         self.targets = logits.new_tensor([(*one.target, *[0] * (width - len(one.target))) for one in labels])
         self._counts = logits.new_tensor([len(label.target) for label in labels])
@@ -52,7 +52,7 @@ class Letters:
         return -((advantages[..., None] * noise).mean(0) / sigma * self.logits).sum()
 
 
-def span_loss(candidates: Candidates, marks: Marks) -> Tensor:
+def span_loss(candidates: Candidates, marks: SpanLabel) -> Tensor:
     """Cross-entropy over every candidate. A span with several types shares its label among them."""
     targets = torch.zeros_like(candidates.utilities)
     for first, last, kind in marks.spans:

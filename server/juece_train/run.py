@@ -1,21 +1,23 @@
-"""A run's folder: its settings, its records, its saved models and its curves."""
+"""A run's folder: its settings, its records and its saved models."""
 
 import fcntl
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, Self
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from juece.errors import InvalidArgumentError
 from juece.evaluation.records import Record
 from juece.files import recover, replacing
-from juece_train.corpus import Corpus, digest, write_corpus
+from juece_server.model.learnt import LEARNT, write_learnt
+from juece_train.corpus import Corpus, Part, digest, write_corpus
 from juece_train.settings import Settings
+
+OPTIMIZER_FILE = "optimizer.safetensors"  # only `last` has one
 
 
 class Manifest(BaseModel):
@@ -100,37 +102,16 @@ class Run:
             manifest = Manifest(settings=settings, base=base, records=written)
             (draft / "run.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
 
+    def write_learnt(self, earlier: Iterable[str]) -> Path:
+        """Hash the training texts once, for each saved model to copy. `earlier` has the base's hashes."""
+        write_learnt(
+            self._data, (one.state for one in self.corpus().part(Part.TRAINING) if one.gold), earlier
+        )
+        (self._data / LEARNT).chmod(0o600)
+        return self._data / LEARNT
+
     def progress(self, model: str) -> Progress:
         return Progress.model_validate_json((self.folder / model / "progress.json").read_bytes())
-
-    def plot(self, progress: Progress, names: Sequence[str]) -> None:
-        """`names` are those of the scores to show."""
-        from matplotlib.figure import Figure  # slow to import
-
-        figure = Figure((11, 4), layout="constrained")
-        left, right = figure.subplots(1, 2)
-        steps = [one.step for one in progress.validations]
-        runs = np.array_split(np.array([*enumerate(progress.losses, 1)]), min(len(progress.losses), 60))
-        left.plot(*np.array([run.mean(axis=0) for run in runs]).T, label="training")
-        left.plot(steps, [one.loss for one in progress.validations], "o-", label="held out")
-        left.set(title="Loss", xlabel="step", ylim=0)
-        left.legend()
-        for name in names[:12]:
-            scores = [one.scores.get(name, np.nan) for one in progress.validations]
-            right.plot(
-                steps,
-                scores,
-                "o-",
-                label=name.encode("ascii", "backslashreplace").decode().replace("$", r"\$"),
-            )
-        if names:
-            right.plot(steps, [one.score for one in progress.validations], "k--", label="mean")
-            right.legend(fontsize="small")
-        right.set(
-            title="Held-out scores" if names else "Too few records to score", xlabel="step", ylim=(0, 1)
-        )
-        with replacing(self.folder / "curves.png") as draft:
-            figure.savefig(draft, dpi=110)
 
     def _check(self, settings: Settings, base: str, records: str) -> None:
         earlier = self.manifest()
@@ -139,10 +120,11 @@ class Run:
             for name, old in earlier.settings
             if name not in ("base", "revision", "glossary") and old != getattr(settings, name)
         ]
-        changes += ["the glossary has changed"] * (
-            [*settings.glossary.items()] != [*earlier.settings.glossary.items()]
-        )
-        changes += ["the base model has changed"] * (base != earlier.base)
-        changes += ["the records have changed"] * (records != earlier.records)
+        if [*settings.glossary.items()] != [*earlier.settings.glossary.items()]:  # their order counts too
+            changes.append("the glossary has changed")
+        if base != earlier.base:
+            changes.append("the base model has changed")
+        if records != earlier.records:
+            changes.append("the records have changed")
         if changes:
             raise InvalidArgumentError(f"{self.folder} cannot be resumed: {'; '.join(changes)}")

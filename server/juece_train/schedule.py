@@ -10,9 +10,10 @@ import numpy as np
 from juece.requests import GROUP_SIZE
 from juece_server.model.letters import LetterFamily
 from juece_train.base import Trainable
+from juece_train.causal.examples import LetterBundler
 from juece_train.corpus import Corpus, Numbers, Part
 from juece_train.encoder.examples import EncoderBundler
-from juece_train.examples import Bundle, Bundler, Bundling
+from juece_train.examples import Bundle, Bundler
 from juece_train.settings import Settings
 
 WINDOW = 16384  # records in memory at once
@@ -39,7 +40,7 @@ class Schedule:
 
     def steps(self, family: Trainable, hints: bool, resume: tuple[int, int] = (0, 0)) -> Iterator[Step]:
         total, most = len(self.order), family.config.max_options
-        hinted, ramp = min(HINTED, total // 4) * hints, min(RAMP, total / 2)
+        hinted, ramp = min(HINTED, total // 4) if hints else 0, min(RAMP, total / 2)
         tokens = self._settings.batch_tokens or int(np.clip(self.cost(family) * total / STEPS, 256, 1 << 17))
 
         def sizes(position: int) -> tuple[int, int]:
@@ -61,7 +62,7 @@ class Schedule:
     def validation(self, family: Trainable) -> list[Bundle]:
         size = min(GROUP_SIZE, family.config.max_options)
         bundler = _bundler(family, "validation", lambda _: (size, size))
-        bundler.add(enumerate(self._corpus.read(self._corpus.numbers(Part.SELECTION))))
+        bundler.add(enumerate(self._corpus.part(Part.SELECTION)))
         return self._noted(bundler)
 
     def _cost(self, family: Trainable) -> float:
@@ -72,13 +73,13 @@ class Schedule:
         skipped = len(bundler.too_long) * family.max_length
         return (sum(bundle.tokens for bundle in bundler.bundles) + skipped) / len(sample)
 
-    def _noted(self, bundler: Bundling) -> list[Bundle]:
+    def _noted(self, bundler: Bundler) -> list[Bundle]:
         self.too_long |= bundler.too_long
         self.unreachable |= bundler.unreachable
         return bundler.bundles
 
 
-def share(bundles: Sequence[Bundle], process: int, processes: int, limit: int) -> Iterator[list[Bundle]]:
+def passes(bundles: Sequence[Bundle], process: int, processes: int, limit: int) -> Iterator[list[Bundle]]:
     """One process's part of the bundles, in passes of at most `limit` tokens, or of one bundle."""
     loads, current, size = [0] * processes, list[Bundle](), 0
     for bundle in sorted(bundles, key=lambda bundle: -bundle.tokens):
@@ -96,9 +97,9 @@ def share(bundles: Sequence[Bundle], process: int, processes: int, limit: int) -
 
 def _bundler(
     family: Trainable, seed: str, sizes: Callable[[int], tuple[int, int]], hinted: int = 0
-) -> Bundling:
+) -> Bundler:
     if isinstance(family, LetterFamily):
-        return Bundler(family, seed, sizes, hinted)
+        return LetterBundler(family, seed, sizes, hinted)
     return EncoderBundler(family, seed)
 
 

@@ -1,74 +1,37 @@
 """The training loop."""
 
-import ctypes
 import math
+import shlex
+import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext, suppress
-from datetime import timedelta
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from statistics import fmean
 
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs
-from safetensors.torch import load_file, save_file
+from accelerate import Accelerator
 from torch import Tensor
 from tqdm import tqdm
 
 from juece.errors import InternalError, InvalidArgumentError
-from juece.evaluation.records import Record
 from juece.files import replacing
-from juece_server.engines.torch.devices import choose_device, choose_precision
-from juece_server.engines.torch.memory import memory_errors
+from juece_server.engines.torch.devices import choose_precision
 from juece_server.model.checkpoint import Checkpoint
-from juece_server.model.families import check_trainable
 from juece_server.model.letters import LetterFamily
-from juece_server.model.opening import open_checkpoint
 from juece_train.adapted import Adapted, Readout
-from juece_train.base import is_nli
 from juece_train.calibration import MIN_DECISIONS
+from juece_train.causal.network import CausalNetwork
 from juece_train.corpus import Part
+from juece_train.curves import plot
 from juece_train.design import design
 from juece_train.encoder.network import EncoderNetwork
 from juece_train.examples import Bundle
 from juece_train.losses import span_loss
-from juece_train.network import Network
+from juece_train.optimizer import Optimizer
 from juece_train.run import Progress, Run, Validation
-from juece_train.schedule import Schedule, Step, share
+from juece_train.schedule import Schedule, Step, passes
 from juece_train.selection import Selection
 from juece_train.settings import Resources, Settings
 from juece_train.validation import Tally
-
-WARM_UP, DECAY = 0.05, 0.6  # the shares of the run in which the learning rate rises and falls
-
-
-def train_model(
-    folder: Path,
-    records: Iterable[Record],
-    settings: Settings,
-    resources: Resources,
-    resume: bool,
-    say: Callable[[str], None],
-) -> None:
-    accelerator, run = _accelerate(resources), Run(folder)
-    with accelerator.local_main_process_first():
-        base = open_checkpoint(settings.base, revision=settings.revision, check=check_trainable)
-    check_trainable(base)
-    shortened = base.cut(settings.layers)
-    if is_nli(base) and resources.recompute:
-        raise InvalidArgumentError("`recompute` is for causal models; lower `pass_tokens` to save memory")
-    exactness = torch.get_float32_matmul_precision()
-    try:
-        if resources.precision == "int8":  # then the small products need no more than bfloat16
-            torch.set_float32_matmul_precision("medium")
-        with memory_errors(), run.locked() if accelerator.is_main_process else nullcontext():
-            if accelerator.is_main_process:
-                run.begin(settings, base.digest(), records, resume)
-            accelerator.wait_for_everyone()
-            Trainer(run, shortened, settings, resources, accelerator, say).train()
-    except MemoryError:
-        raise MemoryError("go on with `resume`, and `recompute` or a lower `pass_tokens`") from None
-    finally:
-        torch.set_float32_matmul_precision(exactness)
 
 
 class Trainer:
@@ -89,13 +52,16 @@ class Trainer:
         self._say(f"Records: {', '.join(counts)}.")
         self._design = design(run.folder, base, settings, self._schedule, corpus.extracts, self._say)
         self._family = self._design.family
+        self._base_temperature = base.decision.temperature if self._design.base_knows else 1.0
         self._held_out = self._schedule.validation(self._family)
         if not self._held_out:
             raise InvalidArgumentError(
                 "no record for selection can be used: each is too long, or has one option"
             )
-        selected = corpus.read(corpus.numbers(Part.SELECTION))
-        self._selection = Selection(one for one in selected if one.id not in self._schedule.too_long)
+        self._selection = Selection(corpus.part(Part.SELECTION), self._schedule.too_long)
+
+        if accelerator.is_main_process:
+            self._learnt = run.write_learnt(self._family.learnt.hashes)
 
         torch.manual_seed(settings.seed)
         precision = choose_precision(resources.precision, accelerator.device)
@@ -105,12 +71,11 @@ class Trainer:
         self._weights = self._network.trained()
         self._untrained = {name: weight.data.to("cpu", copy=True) for name, weight in self._weights.items()}
         rate = settings.learning_rate or min(1e-3, 0.6 / base.config["hidden_size"])
-        groups = [
-            {"params": [w for name, w in self._weights.items() if name.startswith(part)], "peak": peak}
-            for part, peak in ((("lora", "characters"), rate), ("head", settings.head_learning_rate))
-        ]
-        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
-        self._progress = self._restore(last) if (last := run.folder / "last").exists() else Progress()
+        self._optimizer = Optimizer(self._weights, rate, settings.head_learning_rate)
+        self._progress = Progress()
+        if (run.folder / "last").exists():
+            self._optimizer.restore(run.folder / "last")
+            self._progress = run.progress("last")
         self._say(
             f"Training {sum(map(Tensor.numel, self._weights.values())):,} weights "
             f"on {accelerator.device.type} in {precision}, from step {len(self._progress.losses):,}."
@@ -124,15 +89,12 @@ class Trainer:
         started = logged = time.monotonic()
         before = progress.tokens
         with tqdm(total=1, initial=progress.share, bar_format=layout, disable=None if main else True) as bar:
-            for step in self._schedule.steps(self._family, self._design.hints, progress.following):
+            for step in self._schedule.steps(self._family, not self._design.base_knows, progress.following):
                 progress.losses.append(self._update(step))
                 progress.tokens += sum(bundle.tokens for bundle in step.bundles)
                 progress.following, progress.share, count = step.following, step.end, len(progress.losses)
-                recent, rate = (
-                    progress.losses[-20:],
-                    (progress.tokens - before) / (time.monotonic() - started),
-                )
-                status = f"step {count:,}, loss {sum(recent) / len(recent):.3f}, {rate:,.0f} tokens/s"
+                rate = (progress.tokens - before) / (time.monotonic() - started)
+                status = f"step {count:,}, loss {fmean(progress.losses[-20:]):.3f}, {rate:,.0f} tokens/s"
                 bar.set_postfix_str(status, refresh=False)
                 bar.update(step.end - bar.n)
                 times = self._settings.validations
@@ -155,11 +117,12 @@ class Trainer:
         self._accelerator.end_training()
 
     def _build(self, base: Checkpoint, precision: str) -> Adapted:
-        family, rank, device = self._family, self._settings.rank, self._accelerator.device
+        family, meanings, _ = self._design
+        rank, device = self._settings.rank, self._accelerator.device
         if not isinstance(family, LetterFamily):
             return EncoderNetwork(base, family, rank, device)
         dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
-        network = Network(base, family.config, family.letters, self._design.meanings, rank, device, dtype)
+        network = CausalNetwork(base, family.config, family.letters, meanings, rank, device, dtype)
         if self._resources.recompute:
             network.recompute_activations()
         return network
@@ -169,15 +132,16 @@ class Trainer:
         weights, middle = list(self._weights.values()), (step.start + step.end) / 2
         examples = sum(len(bundle.examples) for bundle in step.bundles)
         total = torch.zeros(1, device=self._accelerator.device)
-        for readouts in self._passes(step.bundles):
+        for readouts in self._readouts(step.bundles):
             losses = [span_loss(found, marks) for readout in readouts for _, found, marks in readout.spans]
             losses += [
                 one.bundle.weight * one.letters.cross_entropy().sum() for one in readouts if one.letters
             ]
             loss = torch.stack(losses).sum() / examples
             total += loss.detach()
-            for bundle, letters, _ in readouts if self._settings.rlcd else ():
-                loss = loss + (letters.rlcd(middle, bundle.seed) / examples if letters else 0)
+            for bundle, letters, _ in readouts:
+                if letters and self._settings.rlcd:
+                    loss = loss + letters.rlcd(middle, bundle.seed) / examples
             loss.backward()
         for weight in weights:
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
@@ -188,17 +152,13 @@ class Trainer:
                 part.copy_(values.view_as(part))
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True) + total):
             raise InternalError("the loss is no longer finite; start a new run with a lower `learning_rate`")
-        for group in self._optimizer.param_groups:
-            group["lr"] = group["peak"] * min(middle / WARM_UP, 1, (1 - middle) / DECAY)
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._optimizer.step(middle)
         return float(total)
 
-    def _passes(self, bundles: list[Bundle]) -> Iterator[list[Readout]]:
-        accelerator = self._accelerator
-        for some in share(
-            bundles, accelerator.process_index, accelerator.num_processes, self._resources.pass_tokens
-        ):
+    def _readouts(self, bundles: list[Bundle]) -> Iterator[list[Readout]]:
+        """Those of each of this process's passes."""
+        accelerator, limit = self._accelerator, self._resources.pass_tokens
+        for some in passes(bundles, accelerator.process_index, accelerator.num_processes, limit):
             with accelerator.autocast():
                 hidden = self._network(some)
             yield list(self._network.read_out(some, hidden))
@@ -206,7 +166,7 @@ class Trainer:
     @torch.no_grad()
     def _validate(self, status: str) -> None:
         progress, tally = self._progress, Tally(self._corpus.sources, self._family.config.extraction)
-        for readouts in self._passes(self._held_out):
+        for readouts in self._readouts(self._held_out):
             for readout in readouts:
                 tally.add(readout)
         counts = self._accelerator.reduce(tally.counts.to(self._accelerator.device), "sum")
@@ -221,20 +181,21 @@ class Trainer:
         elif not best.step:
             self._save_base(best)
         if self._accelerator.is_main_process:
-            self._run.plot(progress, self._selection.shown(result))
+            plot(self._run.folder / "curves.png", progress, self._selection.shown(result))
 
     def _save_base(self, validation: Validation) -> None:
         trained = {name: weight.data.clone() for name, weight in self._weights.items()}
         self._set(self._untrained)
-        self._save("best", Progress(validations=[validation]))
+        self._save("best", Progress(validations=[validation]), self._base_temperature)
         self._set(trained)
 
     def _set(self, values: dict[str, Tensor]) -> None:
         for name, weight in self._weights.items():
             weight.data.copy_(values[name])
 
-    def _save(self, name: str, progress: Progress | None = None) -> None:
-        progress, config = progress or self._progress, self._family.config
+    def _save(self, name: str, progress: Progress | None = None, temperature: float = 1.0) -> None:
+        progress = progress or self._progress
+        config = self._family.config.model_copy(update={"temperature": temperature})
         progress.too_long |= self._schedule.too_long
         progress.unreachable |= self._schedule.unreachable
         if config.extraction and progress.validations:
@@ -244,22 +205,10 @@ class Trainer:
             return
         with replacing(self._run.folder / name, folder=True) as draft:
             self._network.save(draft, config)
+            shutil.copyfile(self._learnt, draft / self._learnt.name)
             (draft / "progress.json").write_text(progress.model_dump_json(), "utf-8")
             if name == "last":
-                state = {f"weight/{name}": weight.data for name, weight in self._weights.items()}
-                for key, weight in self._weights.items():
-                    state |= {f"{kind}/{key}": value for kind, value in self._optimizer.state[weight].items()}
-                save_file(state, draft / "optimizer.safetensors")
-
-    def _restore(self, folder: Path) -> Progress:
-        state = load_file(folder / "optimizer.safetensors")
-        for name, weight in self._weights.items():
-            weight.data.copy_(state[f"weight/{name}"])
-            self._optimizer.state[weight] = {
-                kind: state[f"{kind}/{name}"].to(weight.device, copy=True)
-                for kind in ("step", "exp_avg", "exp_avg_sq")
-            }
-        return self._run.progress(folder.name)
+                self._optimizer.save(draft)
 
     def _conclude(self) -> None:
         progress, best = self._progress, self._run.folder / "best"
@@ -273,31 +222,11 @@ class Trainer:
                 f"head, and so was left out: {len(progress.unreachable):,}"
             )
         self._say(self._selection.verdict(progress.validations, self._run.progress("best").validations[-1]))
-        spare = self._corpus.read(self._corpus.numbers(Part.CALIBRATION))
+        spare = self._corpus.part(Part.CALIBRATION)
         enough = sum(len(ask.options) > 1 for record in spare for ask in record.gold) >= MIN_DECISIONS
-        self._say(f"Next: juece {'calibrate' if enough else 'serve'} {best}")
+        self._say(f"Next: juece {'calibrate' if enough else 'serve'} {shlex.quote(str(best))}")
 
     def _say(self, line: str) -> None:
         if self._accelerator.is_main_process:
             with tqdm.external_write_mode():
                 self._print(line)
-
-
-def _accelerate(resources: Resources) -> Accelerator:
-    device = choose_device(resources.device)
-    if resources.precision == "int8":
-        from juece_server.engines.torch import cpu
-
-        if device.type != "cpu" or not (cpu.HAS_INT8 and cpu.threads.HAS_THREADS):
-            raise InvalidArgumentError("`precision=int8` needs `device=cpu`, AVX2 and torch with OpenMP")
-    mixed = "bf16" if choose_precision(resources.precision, device) == "bfloat16" else "no"
-    # The others wait while the first process reads the data.
-    patience = InitProcessGroupKwargs("nccl" if device.type == "cuda" else None, timeout=timedelta(days=1))
-    accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=mixed, kwargs_handlers=[patience])
-    if resources.threads:
-        torch.set_num_threads(resources.threads)
-    # glibc would hand each step's activations back to the system, and fault them in again.
-    with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(-1, -1)  # M_TRIM_THRESHOLD: never
-        ctypes.CDLL(None).mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
-    return accelerator

@@ -17,7 +17,7 @@ from juece_server.engines.loading import Setup
 from juece_server.model.errors import LoadError
 from juece_server.model.opening import open_checkpoint
 from juece_server.workers.memory import worker_memory
-from juece_train.network import Network
+from juece_train.causal.network import CausalNetwork
 from tests.engines.test_torch import (
     GOLDEN,
     HYBRID,
@@ -102,7 +102,9 @@ def test_an_adapter_made_on_the_multimodal_class_is_served_and_trained_on_from(t
     expected = alone(text, TOKENS)[0]  # it shares the adapted layers
     assert np.abs(expected - plain).max() > 0.05
     checkpoint = open_checkpoint(base, lora)
-    network = Network(checkpoint, checkpoint.decision, LETTERS, (), 8, torch.device("cpu"), torch.float32)
+    network = CausalNetwork(
+        checkpoint, checkpoint.decision, LETTERS, (), 8, torch.device("cpu"), torch.float32
+    )
     network.save(next_lora, checkpoint.decision)
     for adapter in (lora, next_lora):
         np.testing.assert_allclose(ask(start(base, adapter=adapter), TOKENS), expected, atol=2e-4)

@@ -26,7 +26,6 @@ from juece_server.model.errors import LoadError
 from juece_server.model.families import family_of
 from juece_server.model.opening import open_checkpoint
 from juece_server.model.span_head import load_head
-from juece_train import exporting
 from juece_train.corpus import Part
 from juece_train.run import Run
 from tests.servers import JUECE, TINY, TINY_GGUF, Server, until
@@ -99,7 +98,7 @@ def test_gguf_holds_the_tensors_of_llama_cpps_own_converter(tmp_path):
     ],
 )
 def test_an_export_that_answers_differently_is_not_written(calibrated, tmp_path, monkeypatch, name, fault):
-    monkeypatch.setattr(exporting, name, fault)
+    monkeypatch.setattr(f"juece_train.exporting.weights.{name}", fault)
     said = juece("export", calibrated, "--output", tmp_path / "out", "--threads", 1, fails=True)
     assert "too much" in said and not list(tmp_path.iterdir())
 
@@ -128,6 +127,18 @@ def test_calibration_leaves_out_what_training_and_selection_saw(trained, tmp_pat
     held = Run(run).corpus()
     decisions = sum(len(record.gold) for record in held.read(held.numbers(Part.CALIBRATION)))
     assert "parent: 96" in said and f"on {decisions} decisions" in said
+
+
+def test_no_model_of_a_run_is_scored_on_the_rows_that_it_learnt(trained, tmp_path):
+    run, arguments, _ = trained
+    options = ("--epochs", 0.1, "--validations", 1, "--base", run / "best", "--output", tmp_path / "more")
+    juece("train", *write(tmp_path, rows(20, seed=1)), *QUICK, *options)
+    juece("export", tmp_path / "more" / "last", "--output", tmp_path / "model", "--threads", 1)
+    corpus, task = Run(run).corpus(), load_task(arguments[3])
+    held_out = {record.state for part in (Part.SELECTION, Part.CALIBRATION) for record in corpus.part(part)}
+    with Pipeline.from_pretrained(tmp_path / "model", threads=1) as pipeline:
+        scored = predict(pipeline, list(read_records(arguments[1], task))).decisions
+    assert {decision.text for decision in scored} == held_out
 
 
 @pytest.fixture(scope="module")

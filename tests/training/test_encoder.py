@@ -210,7 +210,7 @@ def test_a_run_learns_and_is_resumed_calibrated_exported_and_built_on(tmp_path):
 
     juece("train", data, *options, "--base", run / "best", "--output", tmp_path / "more", "--epochs", 0.05)
     for name in ("adapter_model.safetensors", "span_head.safetensors"):
-        before, after = (load_file(folder / "best" / name) for folder in (run, tmp_path / "more"))
+        before, after = (load_file(folder / name) for folder in (run / "best", tmp_path / "more" / "last"))
         assert before.keys() == after.keys()
         assert 0 < np.max([(before[key] - after[key]).abs().max() for key in before]) < 0.01
 

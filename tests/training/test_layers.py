@@ -11,7 +11,7 @@ from juece import Noul
 from juece_server import LoadError, Pipeline
 from juece_server.engines.torch.shape import read_shape
 from juece_server.model.opening import open_checkpoint
-from juece_train.gguf_file import write_gguf
+from juece_train.exporting.gguf_file import write_gguf
 from tests.families import tiny
 from tests.servers import TINY
 from tests.training.conftest import QUICK, juece, rows, write

@@ -24,10 +24,11 @@ from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
 from juece_server.model.opening import open_checkpoint
 from juece_server.model.span_head import SpanHead as ServedHead
+from juece_train.causal.examples import LetterBundler
+from juece_train.causal.network import CausalNetwork
 from juece_train.corpus import Corpus, Part, write_corpus
-from juece_train.examples import Bundler, Decision
+from juece_train.examples import OptionLabel
 from juece_train.losses import FIRST_SIGMA, Letters
-from juece_train.network import Network
 from juece_train.schedule import Schedule
 from juece_train.settings import Settings
 from tests.servers import TINY
@@ -53,14 +54,14 @@ def families():
 
 
 def bundled(family, records, size=16):
-    bundler = Bundler(family, "", lambda _: (size, size))
+    bundler = LetterBundler(family, "", lambda _: (size, size))
     bundler.add(enumerate(records))
     return bundler
 
 
 def network_for(base, family, dtype=torch.float32):
     torch.manual_seed(0)
-    network = Network(base, family.config, family.letters, (), 2, torch.device("cpu"), dtype)
+    network = CausalNetwork(base, family.config, family.letters, (), 2, torch.device("cpu"), dtype)
     for name, weight in network.trained().items():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
@@ -264,11 +265,11 @@ def test_the_reward_and_the_rlcd_gradient():
     logits = torch.tensor([[0.5, 0.3, 0.2, 99.0]]).log()
     spherical = 0.75 * 0.3 / (0.25 + 0.09 + 0.04) ** 0.5
     for ordered, ranked in ((False, 0), (True, (0.5**2 + 0.2**2) / 2)):
-        letters = Letters(logits, [Decision((0, 1, 0), ordered)])
+        letters = Letters(logits, [OptionLabel((0, 1, 0), ordered)])
         assert float(letters.reward(letters.logits)) == pytest.approx(np.log(0.3) + spherical - ranked)
 
     logits.requires_grad_()
-    letters = Letters(logits.expand(20000, -1), [Decision((0, 1, 0), True)] * 20000)
+    letters = Letters(logits.expand(20000, -1), [OptionLabel((0, 1, 0), True)] * 20000)
     (estimate,) = torch.autograd.grad(letters.rlcd(0, seed=0), logits, retain_graph=True)
     noise = FIRST_SIGMA * torch.randn(letters.logits.shape, generator=torch.Generator().manual_seed(1))
     (exact,) = torch.autograd.grad(-letters.reward(letters.logits + noise).sum(), logits)

@@ -20,8 +20,9 @@ class Learnt(BaseModel, frozen=True):
         return bool(self.hashes) and _hash(text) in self.hashes
 
 
-def write_learnt(folder: Path, texts: Iterable[str]) -> None:
-    (folder / LEARNT).write_text(json.dumps({"hashes": sorted(set(map(_hash, texts)))}) + "\n")
+def write_learnt(folder: Path, texts: Iterable[str], earlier: Iterable[str] = ()) -> None:
+    """`earlier` has the hashes of the model that this one was made from."""
+    (folder / LEARNT).write_text(json.dumps({"hashes": sorted({*earlier, *map(_hash, texts)})}) + "\n")
 
 
 def _hash(text: str) -> str:

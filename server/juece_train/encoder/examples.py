@@ -12,12 +12,10 @@ from juece_server.model.families.reread import MOST, Reread, TypesApart
 from juece_server.model.limits import too_long
 from juece_server.model.reads import Read
 from juece_server.model.wording import option_line
-from juece_train.examples import WORD, Bundle, Bundling, Decision, Example, Labelled, Marks, Placed
+from juece_train.examples import WORD, Bundle, Bundler, Example, Labelled, OptionLabel, Placed, SpanLabel
 
 RIVALS = 2  # wrong options that are reread beside the right one
-REREAD = (
-    1 / 6
-)  # the share of a large choice's records that are reread too, at seven times the cost of a match
+REREAD = 1 / 6  # the share of a large choice's records that are reread too, as that costs seven matches
 WEIGHT = 3  # of a rereading in the loss, or the many cheap matches and spans of a step would drown it
 TEXT_TOKENS = 400  # in a bundle that shares options or types
 
@@ -33,16 +31,17 @@ class Reads(Bundle):
 _Text: TypeAlias = tuple[Placed, Read]
 
 
-class EncoderBundler(Bundling):
+class EncoderBundler(Bundler):
     _family: Reread
 
     def _decisions(self, ask: Ask, labelled: list[Labelled]) -> None:
-        family, rest = self._family, list[Labelled]()
+        family, fitting = self._family, list[Labelled]()
         hypotheses = family.hypotheses(ask)
         words = {key: set(WORD.findall(option_line(key, about).lower())) for key, about in ask.options}
         large = ask.type == "choice" and len(ask.options) > MOST
         longest = max(map(family.tokenizer.encode, hypotheses.values()), key=len)
-        for (position, record), gold in labelled:
+        for placed, gold in labelled:
+            _, record = placed
             try:
                 state = family.state_tokens(record.state)
                 if (length := family.pair(state, longest).length) > family.positions:
@@ -50,14 +49,14 @@ class EncoderBundler(Bundling):
             except InvalidArgumentError:
                 self.too_long.add(record.id)
                 continue
-            rest.append(((position, record), gold))
+            fitting.append((placed, gold))
             if large and self._random.random() > REREAD:
                 continue
             keys = self._rivals(record, gold, words, large) if ask.type == "choice" else list(words)
             reads = [family.pair(state, family.encode(hypotheses[k], "")) for k in keys if k in hypotheses]
-            self._bundle([], reads, [((position, record), _label(gold, keys, ask.type == "score"))])
-        if ask.type == "choice" and rest:
-            self._matches(ask, rest)
+            self._bundle([], reads, [(placed, OptionLabel.among(keys, gold, ask.type == "score"))])
+        if ask.type == "choice" and fitting:
+            self._matches(ask, fitting)
 
     def _rivals(
         self, record: Record, gold: dict[str, float], words: dict[str, set[str]], alike: bool
@@ -83,11 +82,11 @@ class EncoderBundler(Bundling):
                 if key not in chosen and (credit > 0 or len(chosen) < MOST):
                     chosen[key] = options[key]
                     credit -= options[key].length
-            labels = [(placed, _label(golds[placed[0]], list(chosen), False)) for placed, _ in texts]
+            labels = [(placed, OptionLabel.among(chosen, golds[placed[0]])) for placed, _ in texts]
             self._bundle(list(chosen.values()), [one for _, one in texts], labels)
 
     def _extractions(self, types: Described, marked: list[Placed]) -> None:
-        prompts, texts, labels = TypesApart(self._family, len(types)), list[_Text](), dict[int, Marks]()
+        prompts, texts, labels = TypesApart(self._family, len(types)), list[_Text](), dict[int, SpanLabel]()
         try:
             shared = [self._family.vector_read("", option_line(*one)) for one in types]
         except InvalidArgumentError:
@@ -103,17 +102,12 @@ class EncoderBundler(Bundling):
             )
 
     def _bundle(
-        self, shared: list[Read], own: list[Read], labels: Sequence[tuple[Placed, Decision | Marks]]
+        self, shared: list[Read], own: list[Read], labels: Sequence[tuple[Placed, OptionLabel | SpanLabel]]
     ) -> None:
         head = tuple(chain.from_iterable(read.pieces[0] for read in shared))
         examples = [Example(position, record.source, (), label) for (position, record), label in labels]
         seed, tokens = self._random.getrandbits(32), sum(read.length for read in own)
         self.bundles.append(Reads(head, seed, examples, tokens, shared, own, weight=1 if shared else WEIGHT))
-
-
-def _label(gold: dict[str, float], keys: list[str], ordered: bool) -> Decision:
-    shares = [gold.get(key, 0.0) for key in keys]
-    return Decision(tuple(share / sum(shares) for share in shares), ordered)
 
 
 def _batches(texts: list[_Text]) -> Iterator[list[_Text]]:

@@ -21,7 +21,7 @@ from juece_server.model.families.reread import SHARPNESS, Reread
 from juece_server.model.reads import Read
 from juece_train.adapted import Adapted, Readout
 from juece_train.encoder.examples import Reads
-from juece_train.examples import Bundle, Decision, Marks
+from juece_train.examples import Bundle, OptionLabel, SpanLabel
 from juece_train.losses import Letters
 
 FROZEN = 1 / 4  # the lowest layers get no adapter, which spares their backward pass
@@ -29,9 +29,8 @@ FROZEN = 1 / 4  # the lowest layers get no adapter, which spares their backward 
 
 class EncoderNetwork(Adapted):
     def __init__(self, base: Checkpoint, family: Reread, rank: int, device: torch.device) -> None:
-        model = load_pretrained(transformers.AutoModelForSequenceClassification, base, torch.float32).to(
-            device
-        )
+        model = load_pretrained(transformers.AutoModelForSequenceClassification, base, torch.float32)
+        model.to(device)
         layers, adapter = _layers(model), Adapter(base.adapter)
         names = {module: name for name, module in model.named_modules()}
         # DeBERTa projects its positions by these two as well, which is done once, before training.
@@ -79,17 +78,14 @@ class EncoderNetwork(Adapted):
         odds, states = iter(outputs[0].unbind()), iter(outputs[1])
         for bundle in bundles:
             assert isinstance(bundle, Reads)
-            labels = [label for *_, label in bundle.examples if isinstance(label, Decision)]
+            labels = [label for *_, label in bundle.examples if isinstance(label, OptionLabel)]
             if not bundle.shared:  # a noul's no may have no read
                 logits = torch.stack([*islice(odds, len(bundle.own))])
-                yield Readout(
-                    bundle, Letters(F.pad(logits, (len(labels[0].target) - len(logits), 0))[None], labels), []
-                )
+                logits = F.pad(logits, (len(labels[0].target) - len(logits), 0))
+                yield Readout(bundle, Letters(logits[None], labels), [])
                 continue
-            shared, texts = (
-                _vectors([*islice(states, len(bundle.shared))]),
-                [*islice(states, len(bundle.own))],
-            )
+            shared = _vectors([*islice(states, len(bundle.shared))])
+            texts = [*islice(states, len(bundle.own))]
             if labels:
                 yield Readout(bundle, Letters(SHARPNESS * _vectors(texts) @ shared.T, labels), [])
                 continue
@@ -98,7 +94,7 @@ class EncoderNetwork(Adapted):
             found = [
                 (source, self.head(torch.cat([rows, text]), label.layout), label)
                 for text, (_, source, _, label) in zip(texts, bundle.examples, strict=True)
-                if isinstance(label, Marks)
+                if isinstance(label, SpanLabel)
             ]
             yield Readout(bundle, None, found)
 
@@ -107,9 +103,8 @@ class EncoderNetwork(Adapted):
 
 
 def _layers(model: Any) -> Any:
-    return getattr(model.base_model, "encoder", model.base_model).get_submodule(
-        "layer" if hasattr(model.base_model, "encoder") else "layers"
-    )
+    body = model.base_model
+    return body.encoder.layer if hasattr(body, "encoder") else body.layers
 
 
 def _vectors(states: list[Tensor]) -> Tensor:

@@ -13,8 +13,10 @@ from juece.evaluation.records import Record, stratified_sample
 from juece.requests import Ask
 from juece_server.engines.interface import Engine, EngineOptions, Plan, Segment
 from juece_server.engines.loading import load_engine
+from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.extraction import UNIT
 from juece_server.model.families import family_of
+from juece_server.model.family import Family
 from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Floats, Read, SpanLayout, T, Task
 from juece_server.model.span_head import SpanHead
@@ -43,15 +45,16 @@ _ASKS = (
 _TYPES = (("person", "The name of a person."), ("地点", "城市等地点的名称"))
 
 
-def check_agreement(source: str, export: Path, run: Run | None, quantised: bool, threads: int | None) -> str:
+def check_export(
+    source: Checkpoint, family: Family, folder: Path, quantised: bool, threads: int | None
+) -> str:
     """Says how well the two agree, or raises."""
     records = [Record("", "", "", text, {ask: {} for ask in _ASKS}, text, _TYPES) for text in _TEXTS]
-    if run:
-        corpus = run.corpus()
-        records += stratified_sample(list(corpus.read(corpus.numbers(Part.CALIBRATION))), RECORDS)
-    (decisions, spans), (new_decisions, new_spans) = (
-        _answers(one, records, threads) for one in (source, export)
-    )
+    if run := Run.around(source.adapter):
+        records += stratified_sample(list(run.corpus().part(Part.CALIBRATION)), RECORDS)
+    decisions, spans = _answers(source, family, records, threads)
+    export = open_checkpoint(folder)
+    new_decisions, new_spans = _answers(export, family_of(export), records, threads)
     if not decisions:
         raise InternalError("the model's max_length is too short for the questions of the check")
     moved = np.mean([abs(old - new).sum() / 2 for old, new in zip(decisions, new_decisions, strict=True)])
@@ -70,11 +73,10 @@ def check_agreement(source: str, export: Path, run: Run | None, quantised: bool,
 
 
 def _answers(
-    model: str | Path, records: list[Record], threads: int | None
+    checkpoint: Checkpoint, family: Family, records: list[Record], threads: int | None
 ) -> tuple[list[Floats], list[Floats]]:
     """Each decision's probabilities, and each text's utilities over that of no entity."""
-    checkpoint = open_checkpoint(model)
-    family, extraction = family_of(checkpoint), checkpoint.decision.extraction
+    extraction = checkpoint.decision.extraction
     precision = "auto" if checkpoint.is_gguf else "float32"
     options = EngineOptions("auto", "cpu", precision, threads or torch.get_num_threads(), 64 << 20)
     engine = load_engine(checkpoint, family.network, options)

@@ -15,14 +15,14 @@ from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.config import DecisionConfig
 from juece_server.model.reads import Tokens
 from juece_train.adapted import Adapted, Readout
-from juece_train.examples import Bundle, Decision, Example
+from juece_train.causal.packing import GatedDelta, Pack, attention
+from juece_train.examples import Bundle, Example, OptionLabel
 from juece_train.losses import Letters
-from juece_train.packing import GatedDelta, Pack, attention
 
 transformers.AttentionInterface.register("juece", attention)
 
 
-class Network(Adapted):
+class CausalNetwork(Adapted):
     """`meanings` has, for each new character, the tokens from whose embeddings it starts."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Network(Adapted):
 
         quantise(self, self.lora.get_base_model().model)
         first, *rest = sample(len(self._embedding)).tokens
-        hidden = self([Bundle((first,), 0, [Example(0, "", tuple(rest), Decision((), False))], len(rest))])
+        hidden = self([Bundle((first,), 0, [Example(0, "", tuple(rest), OptionLabel((), False))], len(rest))])
         (hidden @ self._letters.T).logsumexp(1).sum().backward()
         self.zero_grad()
 
@@ -87,7 +87,7 @@ class Network(Adapted):
             head, *tails = rows.split([len(bundle.head), *(len(one.tail) for one in bundle.examples)])
             lasts, labels, found = [], [], []
             for tail, (_, source, _, label) in zip(tails, bundle.examples, strict=True):
-                if isinstance(label, Decision):
+                if isinstance(label, OptionLabel):
                     lasts.append(tail[-1])
                     labels.append(label)
                 else:

@@ -1,0 +1,1 @@
+"""Training a causal model to answer with the letter of an option."""

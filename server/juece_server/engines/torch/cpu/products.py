@@ -48,7 +48,6 @@ from juece_server.engines.torch.cpu.simd import (
     offsets_of,
     prefetch,
     prefetch_all,
-    side_of,
     sigmoid_times,
     spread,
     spreading,
@@ -236,16 +235,13 @@ def _multiply(
                     scaled = to_float(bytewise) * load(floats(b), WIDE)
                     sums = load_rows(source, step) + scaled * spread(at(scales, block, row), 1)
                 ahead = ahead + pace * count
-                if block < blocks - 1:
-                    store(kept, sums)
-                elif ending == PLAIN:
-                    store_rows(at(out, row, panel * WIDE), out.shape[1], sums)
-                elif ending == SWIGLU:
-                    gated = sigmoid_times(side_of(sums, 0), side_of(sums, 0) * side_of(sums, 1))
-                    store_rows(at(out, row, panel * HALF), out.shape[1], gated)
-                else:
-                    store(kept, sums)
-                    _gelu(out, row, panel, kept, ending == GEGLU)
+                # With one place to store, the compiler keeps the whole tile in registers.
+                done = block == blocks - 1
+                plain = done and ending == PLAIN
+                target, step = (at(out, row, panel * WIDE), out.shape[1]) if plain else (kept, WIDE)
+                store_rows(target, step, sums)
+                if done and not plain:
+                    _activate(out, row, panel, kept, ending)
 
 
 @worker
@@ -255,14 +251,16 @@ def _change(
     store(out, add_change(load_rows(bias, 0), low, up, reach, panel, row, gated))
 
 
-@worker
-def _gelu(out: Array, first: int, panel: int, tile: Pointer, gated: bool) -> None:
+@inline
+def _activate(out: Array, first: int, panel: int, tile: Pointer, ending: int) -> None:
     for row in range(ROWS):
         sums = tile + row * WIDE
-        if gated:
-            store(at(out, first + row, panel * HALF), gelu(load(sums, HALF)) * load(sums + HALF, HALF))
-        else:
+        if ending == GELU:
             store(at(out, first + row, panel * WIDE), gelu(load(sums, WIDE)))
+        else:
+            gates, values = load(sums, HALF), load(sums + HALF, HALF)
+            gated = sigmoid_times(gates, gates * values) if ending == SWIGLU else gelu(gates) * values
+            store(at(out, first + row, panel * HALF), gated)
 
 
 @inline

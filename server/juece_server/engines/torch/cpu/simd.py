@@ -239,18 +239,18 @@ def store(builder: Any, kinds: Any, pointer: Any, vector: Any) -> None:
 
 @primitive(lambda pointer, stride: _Vector(types.float32, TILE))
 def load_rows(builder: Any, kinds: Any, pointer: Any, stride: Any) -> Any:
-    return [builder.load(place, align=1) for place in _rows(builder, pointer, stride, WIDE // LANES)]
+    return [builder.load(place, align=1) for place in _rows(builder, pointer, stride)]
 
 
 @primitive(_nothing)
 def store_rows(builder: Any, kinds: Any, pointer: Any, stride: Any, tile: Any) -> None:
-    for place, x in zip(_rows(builder, pointer, stride, len(tile) // ROWS), tile, strict=True):
+    for place, x in zip(_rows(builder, pointer, stride), tile, strict=True):
         builder.store(x, place, align=1)
 
 
-def _rows(builder: Any, pointer: Any, stride: Any, count: int) -> list[Any]:
+def _rows(builder: Any, pointer: Any, stride: Any) -> list[Any]:
     starts = (builder.gep(pointer, [builder.mul(stride, stride.type(row))]) for row in range(ROWS))
-    return [place for start in starts for place in _registers(builder, start, count, _FLOAT)]
+    return [place for start in starts for place in _registers(builder, start, WIDE // LANES, _FLOAT)]
 
 
 @primitive(lambda value, lanes: _Vector(getattr(value, "dtype", types.float32), lanes.literal_value))
@@ -414,12 +414,6 @@ def add_integers(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
 @primitive(lambda tile, number: _Vector(tile.dtype, WIDE))
 def row_of(builder: Any, kinds: Any, tile: Any, number: Any) -> Any:
     return tile[kinds[1].literal_value * WIDE // LANES :][: WIDE // LANES]
-
-
-@primitive(lambda tile, side: _Vector(tile.dtype, TILE // 2))
-def side_of(builder: Any, kinds: Any, tile: Any, side: Any) -> Any:
-    """The first or the second half of each row."""
-    return [x for n, x in enumerate(tile) if n * LANES // HALF % 2 == kinds[1].literal_value]
 
 
 @primitive(lambda integers: _Vector(types.float32, integers.lanes))

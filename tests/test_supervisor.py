@@ -6,7 +6,6 @@ import weakref
 from types import SimpleNamespace
 
 import pytest
-from juece_server.service.opening import find
 
 from juece import UnavailableError
 from juece_server.engines.interface import Capacity
@@ -14,6 +13,7 @@ from juece_server.engines.loading import Description
 from juece_server.engines.runner import Runner
 from juece_server.model.reads import Read
 from juece_server.scheduling.job import Job, Party
+from juece_server.service.finding import find
 from juece_server.workers.pool import Pool
 from juece_server.workers.source import Source
 from juece_server.workers.worker import WorkerLostError

@@ -63,10 +63,8 @@ def few_options(rows: list[Row], count: int, rng: random.Random) -> Iterator[Row
     for _ in range(count // 6):
         keys = rng.sample(list(texts), 6)
         listed = keys[: rng.randint(2, 5)]
-        criteria, (other, meaning) = (
-            {key: question["criteria"][key] for key in listed},
-            other_option(chinese, rng),
-        )
+        criteria = {key: question["criteria"][key] for key in listed}
+        other, meaning = other_option(chinese, rng)
         wording = rng.choice([question["instructions"], *_WHICH[chinese]])
         for key in [*rng.choices(listed, k=4), *rng.choices(keys[len(listed) :], k=2)]:
             gold = key if key in listed else other

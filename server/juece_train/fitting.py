@@ -17,7 +17,7 @@ from juece.learning import Fitted, learn
 from juece.progress import progress
 from juece.requests import Ask
 from juece.values import quote
-from juece_server.engines.interface import Engine, EngineOptions, Plan, Segment
+from juece_server.engines.interface import Engine, EngineOptions
 from juece_server.engines.loading import load_engine
 from juece_server.model.errors import LoadError, load_errors
 from juece_server.model.families.fitted import ABOUT, HEADS, About, Base
@@ -26,6 +26,7 @@ from juece_server.model.opening import open_checkpoint
 from juece_server.model.reads import Floats, Read
 from juece_server.model.wording import noul_criteria, option_text
 from juece_train.base import base_of
+from juece_train.reading import run_reads
 
 FEWEST = 10  # different texts for a question
 FEW = 100  # below this many, the estimate is rough
@@ -132,19 +133,10 @@ def _reads(family: Base, rows: Sequence[Record], asks: Iterable[Ask]) -> dict[st
 
 
 def _vectors(family: Base, engine: Engine, reads: dict[str, list[Read]]) -> dict[str, Floats]:
-    waiting = sorted({read for some in reads.values() for read in some}, key=lambda read: (read.length, read))
-    outputs: dict[Read, Floats] = {}
-    with progress("Embedding", "texts", total=len(waiting)) as bar:
-        while waiting:
-            size = min(
-                max(engine.capacity.step_tokens // waiting[-1].length, 1), engine.capacity.step_segments
-            )
-            step, waiting[-size:] = waiting[-size:], []
-            plan = Plan(
-                [Segment(n, None, 0, read.pieces[0], whole=read.whole) for n, read in enumerate(step)]
-            )
-            outputs |= {step[n]: output for n, output in engine.run(plan)().logits.items()}
-            bar.update(len(step))
+    different = {read for some in reads.values() for read in some}
+    outputs = dict(
+        progress("Embedding", "texts", total=len(different), iterable=run_reads(engine, different))
+    )
     return {text: family.vector(some, [outputs[read] for read in some]) for text, some in reads.items()}
 
 

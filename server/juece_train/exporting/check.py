@@ -1,7 +1,6 @@
 """Check that an export answers as its source does, each on the engine that will serve it."""
 
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy.special import softmax
 from juece.errors import InternalError, InvalidArgumentError
 from juece.evaluation.records import Record, stratified_sample
 from juece.requests import Ask
-from juece_server.engines.interface import Engine, EngineOptions, Plan, Segment
+from juece_server.engines.interface import Engine, EngineOptions
 from juece_server.engines.loading import load_engine
 from juece_server.model.checkpoint import Checkpoint
 from juece_server.model.extraction import UNIT
@@ -22,6 +21,7 @@ from juece_server.model.reads import Floats, Read, SpanLayout, T, Task
 from juece_server.model.span_head import SpanHead
 from juece_server.model.wording import numbered
 from juece_train.corpus import Part
+from juece_train.reading import run_reads
 from juece_train.run import Run
 
 RECORDS, MAX_TOKENS = 16, 512
@@ -93,7 +93,7 @@ def _answers(
                 prompts = _finish(family.prepare_extraction(record.types, ""), engine)
                 read = prompts.read(UNIT.findall(record.text))
                 assert isinstance(read.spans, SpanLayout)
-                utilities = head.utilities(_run(read, engine), read.spans)[2]
+                utilities = head.utilities(_run([read], engine)[0], read.spans)[2]
                 spans.append((utilities[:, 1:] - utilities[:, :1]).ravel())
     return decisions, spans
 
@@ -102,18 +102,14 @@ def _finish(task: Task[T], engine: Engine) -> T:
     try:
         reads = next(task)
         while True:
-            reads = task.send([_run(read, engine).tolist() for read in reads])
+            reads = task.send([output.tolist() for output in _run(reads, engine)])
     except StopIteration as stop:
         result: T = stop.value
         return result
 
 
-def _run(read: Read, engine: Engine) -> Floats:
-    """Its numbers, or for the span head its hidden states."""
-    if read.length > MAX_TOKENS:
+def _run(reads: list[Read], engine: Engine) -> list[Floats]:
+    if any(read.length > MAX_TOKENS for read in reads):
         raise InvalidArgumentError("too long for a quick check")
-    tokens, hidden = tuple(chain.from_iterable(read.pieces)), bool(read.spans)
-    outputs = engine.run(
-        Plan([Segment(0, None, 0, tokens, logits=not hidden, hidden=hidden, whole=read.whole)])
-    )()
-    return (outputs.hidden if hidden else outputs.logits)[0]
+    outputs = dict(run_reads(engine, reads))
+    return [outputs[read] for read in reads]

@@ -18,7 +18,7 @@ from juece_server.tasks.rounds import ranked, ranking
 
 MAX_FINALISTS = 25
 SHARPNESS = 1.25  # two models that agree are surer than their mean
-DOUBT = 0.8  # added to the deciding model's logit for "none of these", which it picks too seldom
+DOUBT = 1.5  # added to the deciding model's logit for "none of these", which it picks too seldom
 
 
 def draw(request: TournamentRequest, family: Family, scope: str) -> Task[TournamentResult]:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import Counter
+from importlib.util import find_spec
 
 import click
 import pytest
@@ -62,6 +63,11 @@ def test_the_options_that_are_named_alone_exist():
     guides = [page for page in PAGES if page != "docs/performance.md"]  # it has other programs' options
     named = {name for page in guides for name in re.findall(r"`(--[a-z-]+)", prose(read(page)))}
     assert named - set().union(*map(options, every)) == set()
+
+
+def test_the_benchmarks_that_are_named_exist():
+    named = {name for page in PAGES for name in re.findall(r"python -m (benchmarks[.\w]+)", read(page))}
+    assert {name for name in named if "NAME" not in name and not find_spec(name)} == set()
 
 
 def test_every_metric_is_described():

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from juece.errors import InvalidArgumentError
 from juece.evaluation.records import Record
 from juece.files import recover, replacing
-from juece_server.model.learnt import LEARNT, write_learnt
+from juece_server.model.learnt import LEARNT, Learnt, write_learnt
 from juece_train.corpus import Corpus, Part, digest, write_corpus
 from juece_train.settings import Settings
 
@@ -102,11 +102,9 @@ class Run:
             manifest = Manifest(settings=settings, base=base, records=written)
             (draft / "run.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
 
-    def write_learnt(self, earlier: Iterable[str]) -> Path:
-        """Hash the training texts once, for each saved model to copy. `earlier` has the base's hashes."""
-        write_learnt(
-            self._data, (one.state for one in self.corpus().part(Part.TRAINING) if one.gold), earlier
-        )
+    def write_learnt(self, base: Learnt) -> Path:
+        """Hash the training texts once, for each saved model to copy."""
+        write_learnt(self._data, (one.state for one in self.corpus().part(Part.TRAINING) if one.gold), base)
         (self._data / LEARNT).chmod(0o600)
         return self._data / LEARNT
 

@@ -61,7 +61,7 @@ class Trainer:
         self._selection = Selection(corpus.part(Part.SELECTION), self._schedule.too_long)
 
         if accelerator.is_main_process:
-            self._learnt = run.write_learnt(self._family.learnt.hashes)
+            self._learnt = run.write_learnt(self._family.learnt)
 
         torch.manual_seed(settings.seed)
         precision = choose_precision(resources.precision, accelerator.device)

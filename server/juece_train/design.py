@@ -28,7 +28,7 @@ PROMPTS = {"question-first": QUESTION_FIRST, "state-first": STATE_FIRST}
 class Design(NamedTuple):
     family: Trainable
     meanings: list[Tokens]  # of the new characters
-    base_knows: bool  # whether the base was trained on this prompt
+    hints: bool  # whether the base has yet to learn this prompt
 
 
 def design(
@@ -66,27 +66,31 @@ def design(
         layers=base.decision.layers,
     )
 
-    def made(**settings: object) -> Checkpoint:
-        return replace(base, decision=common.model_copy(update=settings), head=folder if extracts else None)
+    def knows(version: str) -> bool:
+        return SETTINGS in base.present and (base.decision.prompt_version or STATE_FIRST) == version
+
+    def made(version: str, **own_settings: object) -> Checkpoint:
+        # A short run leaves the model about as sure as its base, and too few records to calibrate it anew.
+        temperature = base.decision.temperature if knows(version) else 1.0
+        changes = {"prompt_version": version, "temperature": temperature, **own_settings}
+        return replace(base, decision=common.model_copy(update=changes), head=folder if extracts else None)
 
     if nli:
         # An NLI model's top layers serve only its verdict, and have forgotten what each token means.
         whole = read_json(base.config_file)["num_hidden_layers"]
         layers = min(base.decision.vector_layers or max(1, 2 * whole // 3), base.config["num_hidden_layers"])
-        family = Reread(made(prompt_version=Reread.version, vector_layers=layers))
-        return Design(family, [], base.decision.prompt_version == Reread.version)
+        return Design(Reread(made(Reread.version, vector_layers=layers)), [], False)
 
     characters, meanings = add_characters(base, settings.glossary)
     families = {}
     for name in PROMPTS if settings.prompt == "auto" else [settings.prompt]:
-        families[name] = letter_family(made(prompt_version=PROMPTS[name], characters=characters))
+        families[name] = letter_family(made(PROMPTS[name], characters=characters))
     costs = {name: schedule.cost(family) for name, family in families.items()}
     chosen, *others = sorted(costs, key=costs.__getitem__)
     against = "".join(f", against {costs[name]:,.0f} for {name}" for name in others)
     say(f"Prompt: {chosen}, at {costs[chosen]:,.0f} tokens a record{against}.")
 
-    decides = SETTINGS in base.present
-    knows = decides and (base.decision.prompt_version or STATE_FIRST) == PROMPTS[chosen]
-    if decides and not knows:
+    hints = not knows(PROMPTS[chosen])
+    if hints and SETTINGS in base.present:
         say("The base was trained with the other prompt. To build on that, name it with `prompt`.")
-    return Design(families[chosen], meanings, knows)
+    return Design(families[chosen], meanings, hints)

@@ -52,7 +52,6 @@ class Trainer:
         self._say(f"Records: {', '.join(counts)}.")
         self._design = design(run.folder, base, settings, self._schedule, corpus.extracts, self._say)
         self._family = self._design.family
-        self._base_temperature = base.decision.temperature if self._design.base_knows else 1.0
         self._held_out = self._schedule.validation(self._family)
         if not self._held_out:
             raise InvalidArgumentError(
@@ -89,7 +88,7 @@ class Trainer:
         started = logged = time.monotonic()
         before = progress.tokens
         with tqdm(total=1, initial=progress.share, bar_format=layout, disable=None if main else True) as bar:
-            for step in self._schedule.steps(self._family, not self._design.base_knows, progress.following):
+            for step in self._schedule.steps(self._family, self._design.hints, progress.following):
                 progress.losses.append(self._update(step))
                 progress.tokens += sum(bundle.tokens for bundle in step.bundles)
                 progress.following, progress.share, count = step.following, step.end, len(progress.losses)
@@ -186,16 +185,15 @@ class Trainer:
     def _save_base(self, validation: Validation) -> None:
         trained = {name: weight.data.clone() for name, weight in self._weights.items()}
         self._set(self._untrained)
-        self._save("best", Progress(validations=[validation]), self._base_temperature)
+        self._save("best", Progress(validations=[validation]))
         self._set(trained)
 
     def _set(self, values: dict[str, Tensor]) -> None:
         for name, weight in self._weights.items():
             weight.data.copy_(values[name])
 
-    def _save(self, name: str, progress: Progress | None = None, temperature: float = 1.0) -> None:
-        progress = progress or self._progress
-        config = self._family.config.model_copy(update={"temperature": temperature})
+    def _save(self, name: str, progress: Progress | None = None) -> None:
+        progress, config = progress or self._progress, self._family.config
         progress.too_long |= self._schedule.too_long
         progress.unreachable |= self._schedule.unreachable
         if config.extraction and progress.validations:

@@ -54,6 +54,7 @@ def test_a_run_says_what_it_did_and_keeps_its_models(trained):
     run, _, said = trained
     assert "72 for training, 24 for selection, 24 for calibration" in said
     assert "Prompt: question-first" in said and config(run / "best")["prompt_version"] == "question-first-v1"
+    assert config(run / "last")["temperature"] == 1  # the base's was fitted to the other prompt
     assert {"best", "last", "step-10", "curves.png"} <= {path.name for path in run.iterdir()}
 
 

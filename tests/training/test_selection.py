@@ -103,7 +103,7 @@ def test_the_base_is_kept_if_training_ruins_it(trained, tmp_path):
     assert "Base, before training; held out: loss" in said and "the base is kept" in said
     assert "keeps its rank" in said
     settings = (json.loads((run / name / "decision_config.json").read_text()) for name in ("best", "last"))
-    assert [one["temperature"] for one in settings] == [1.7, 1]
+    assert [one["temperature"] for one in settings] == [1.7, 1.7]
     for name in ("adapter_model.safetensors", "span_head.safetensors"):
         best, last, first = (load_file(folder / name) for folder in (run / "best", run / "last", base))
         torch.testing.assert_close(best, first)

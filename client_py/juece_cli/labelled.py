@@ -10,7 +10,14 @@ import click
 
 from juece.client import Client
 from juece.evaluation.predict import predict, steps
-from juece.evaluation.records import Record, gold_columns, only_labelled, read_records, stratified_sample
+from juece.evaluation.records import (
+    Record,
+    gold_columns,
+    one_parent_each,
+    only_labelled,
+    read_records,
+    stratified_sample,
+)
 from juece.evaluation.runs import Run
 from juece.progress import progress
 from juece.tables import STANDARD, Layout, locate
@@ -60,7 +67,7 @@ def read_rows(data: Sequence[Path], task: Task, layout: Layout, gold: Sequence[s
     columns = gold_columns(gold, task)
     if len({path.resolve() for path in data}) < len(data):
         raise click.UsageError("a file is given twice")
-    return (row for path in data for row in read_records(path, task, layout, columns))
+    return one_parent_each(row for path in data for row in read_records(path, task, layout, columns))
 
 
 def to_learn_from(rows: Iterable[Record]) -> Iterator[Record]:

@@ -117,6 +117,7 @@ def test_the_command(desk):
     desk.put_texts(range(20))
     assert "spam_by: model 20" in desk.label("--agreement", "95%")
     assert "not between 0 and 1" in desk.label("--agreement", "95", output="b.csv", status=2)
+    assert "so give that too" in desk.label("--level", "99%", output="b.csv", status=1)
     assert "give a file" in desk.label("--agreement", "95%", "--output", "-", status=1)
     with pytest.raises(InvalidArgumentError, match="cannot extract"):
         juece.label(pd.DataFrame({"text": ["a"]}), {"types": ["city"]}, Model(), agreement=0.9)

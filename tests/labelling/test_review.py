@@ -153,6 +153,22 @@ def test_only_an_audit_certifies(desk, run, dropped):
     assert "from all the rows" in run("review training.csv --for audit --output again.xlsx", 1)
 
 
+def test_a_row_in_two_audits_counts_once(desk, run):
+    desk.put_texts(f"text {n}" for n in range(100))
+    for name, count in ("one", 40), ("two", 50):
+        run(f"review in.csv --for audit --count {count} --output {name}.csv")
+        save(desk / f"{name}.csv", [r | {"spam": chance(r["text"]) > 0.5} for r in desk.rows(f"{name}.csv")])
+    assert "50 of 50 rows" in run("thresholds one.csv two.csv --max-error 20%")
+
+
+def test_training_rows_are_drawn_apart_from_the_audit(desk, run):
+    desk.put_texts(f"text {n}" for n in range(1000))
+    for purpose in "audit", "training":
+        run(f"review in.csv --for {purpose} --count 30 --output {purpose}.csv")
+    audit, training = ({row["id"] for row in desk.rows(name)} for name in ("audit.csv", "training.csv"))
+    assert len(audit & training) < 5  # one is expected
+
+
 def test_peoples_labels_win(desk, run, stub):
     desk.put_texts("abca")
     desk.put("text,spam\na,yes\nb,yes\nc,\nz,no\n", "one.csv")

@@ -81,35 +81,24 @@ class _Session:
         self._client, self._task, self._fingerprint = client, task, fingerprint
 
     def decide(self, records: Sequence[Record], shuffles: int, seed: int) -> Iterator[list[Decision]]:
-        def shuffled(record: Record) -> list[Ask]:
-            return [ask for ask in record.gold if can_shuffle(ask)]
+        """Each record's decisions, of which there are none if the model has learnt from it."""
+
+        def repeats(record: Record) -> int:
+            return shuffles if shuffles and any(map(can_shuffle, record.gold)) else 0
 
         def items() -> Iterator[Item]:
             for record in records:
                 yield _item(record, list(record.gold))
-                # Seeded by the record, so that two runs meet the same orders whatever else they hold.
-                generator = random.Random(f"{seed}:{record.state}")
-                for _ in range(shuffles if shuffled(record) else 0):
-                    yield _item(record, [shuffle(ask, generator) for ask in shuffled(record)])
+                if count := repeats(record):
+                    # Seeded by the record, so that two runs meet the same orders whatever else they hold.
+                    generator = random.Random(f"{seed}:{record.state}")
+                    asks = list(filter(can_shuffle, record.gold))
+                    for _ in range(count):
+                        yield _item(record, [shuffle(ask, generator) for ask in asks])
 
-        replies = self._answers(items()) if records else iter(())
+        replies = self._answers(items())
         for record in records:
-            tries = [next(replies) for _ in range(1 + (shuffles if shuffled(record) else 0))]
-            error = next((one for one in tries if isinstance(one, str)), None)
-            answered = [one for one in tries if not isinstance(one, str)]
-            if any(answer.learnt for answers in answered for answer in answers.values()):
-                yield []
-                continue
-            yield [
-                Decision(
-                    **_about(record, record.state),
-                    ask=ask,
-                    gold=gold,
-                    picked=ask.name in record.picked,
-                    **({"error": error} if error is not None else _answered(ask, answered)),
-                )
-                for ask, gold in record.gold.items()
-            ]
+            yield _decisions(record, [next(replies) for _ in range(1 + repeats(record))])
 
     def extract(self, records: Sequence[Record]) -> Iterator[Extraction]:
         if not records:
@@ -150,10 +139,22 @@ def _about(record: Record, text: str) -> dict[str, Any]:
     return {"id": record.id, "source": record.source, "parent": record.parent, "text": text}
 
 
-def _answered(ask: Ask, tries: Sequence[Answers]) -> dict[str, Any]:
-    given, *others = (one[ask.name] for one in tries if ask.name in one)
-    reordered = tuple(one.best for one in others)
-    return {"probabilities": given.probabilities, "thresholds": given.thresholds, "reordered": reordered}
+def _decisions(record: Record, tries: Sequence[Answers | str]) -> list[Decision]:
+    """The first try has the questions as they are, and the others those that were shuffled."""
+    answered = [one for one in tries if not isinstance(one, str)]
+    if any(answer.learnt for answers in answered for answer in answers.values()):
+        return []
+    error = next((one for one in tries if isinstance(one, str)), None)
+    decisions = []
+    for ask, gold in record.gold.items():
+        fields = _about(record, record.state)
+        fields |= {"error": error, "picked": ask.name in record.picked}
+        if error is None:
+            given, *others = (one[ask.name] for one in answered if ask.name in one)
+            fields |= {"probabilities": given.probabilities, "thresholds": given.thresholds}
+            fields["reordered"] = tuple(one.best for one in others)
+        decisions.append(Decision(ask=ask, gold=gold, **fields))
+    return decisions
 
 
 def _item(record: Record, asks: Sequence[Ask]) -> Item:

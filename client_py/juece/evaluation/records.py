@@ -102,6 +102,15 @@ def only_labelled(
         left_out(counts[False])
 
 
+def one_parent_each(records: Iterable[Record]) -> Iterator[Record]:
+    """A row that is in two audits, as when two people fill in the same sheet, is still only one draw."""
+    parents: dict[tuple[str, str], str] = {}
+    for record in records:
+        if record.audited:
+            record = replace(record, parent=parents.setdefault((record.id, record.state), record.parent))
+        yield record
+
+
 def require_checked(records: Iterable[Record]) -> None:
     if unchecked := next((name for record in records for name in record.unchecked), None):
         raise InvalidArgumentError(

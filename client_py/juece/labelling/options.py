@@ -35,6 +35,8 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.agreement is None:
+            if self.level != Options.level:
+                raise InvalidArgumentError("`level` says how sure `agreement` must be, so give that too")
             return
         for name, share in ("agreement", self.agreement), ("level", self.level):
             if not (isinstance(share, float) and 0 < share < 1):

@@ -37,7 +37,7 @@ class Rows:
     """The rows of a labelled table that have a text, and that nobody has checked."""
 
     def __init__(self, table: Table, task: Task, checked: Sequence[Any] = (), seed: int = 0) -> None:
-        self._table, self._task, self._asks, self._random = table, task, task.asks, random.Random(seed)
+        self._table, self._task, self._asks, self._seed = table, task, task.asks, seed
         self._sources, self._checked = columns_read(table, task), Checked(checked, task, table.layout)
         first = f"{self._asks[0].name}_p_{self._asks[0].options[0][0]}"
         # Of several runs' answers, the last.
@@ -57,14 +57,14 @@ class Rows:
         return heapq.nlargest(count, self._drawn())
 
     def _drawn(self) -> Iterator[Candidate]:
-        marks = Marks(self._table.columns, list(self._task.questions))
+        marks, luck = Marks(self._table.columns, list(self._task.questions)), random.Random(self._seed)
         for row, text in self._unchecked():
             if marks.is_picked(row.cells):
                 raise self._table.refuse(
                     f"row {row.number:,} was chosen for training, so a sample of these rows says nothing of "
                     "the others. Draw the audit from all the rows"
                 )
-            yield Candidate(0, self._random.random(), text, (), row)
+            yield Candidate(0, luck.random(), text, (), row)
 
     def instructive(self, count: int) -> list[Candidate]:
         if self._prefix is None:
@@ -74,17 +74,18 @@ class Rows:
         return instructive(self._judged(), count)
 
     def _judged(self) -> Iterator[Candidate]:
+        luck = random.Random(f"training {self._seed}")  # not an audit's, which would draw the same rows
         for row, text in self._unchecked():
             if self._prefix is None:
-                yield Candidate(1, self._random.random(), text, (), row)
-            elif all(judged := [self._judge(row, ask) for ask in self._asks]):  # or the model failed on it
+                yield Candidate(1, luck.random(), text, (), row)
+            elif all(judged := [self._judge(row, ask) for ask in self._asks]):
                 doubts, answers = zip(*filter(None, judged), strict=True)
-                yield Candidate(max(doubts), self._random.random(), text, answers, row)
+                yield Candidate(max(doubts), luck.random(), text, answers, row)
 
     def _judge(self, row: Row, ask: Ask) -> tuple[float, str] | None:
-        names = [f"{self._prefix}{ask.name}_p_{key}" for key, _ in ask.options]
-        if ask.type == "tags":
-            names = [f"{self._prefix}{ask.name}_confidence"]
+        """The model's doubt and its answer, or None if it failed on the row."""
+        endings = ["confidence"] if ask.type == "tags" else [f"p_{key}" for key, _ in ask.options]
+        names = [f"{self._prefix}{ask.name}_{ending}" for ending in endings]
         cells = [as_text(row.cells.get(name)).strip().replace(",", ".") for name in names]
         if not any(cells) and names[0] in self._table.columns:
             return None

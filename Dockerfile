@@ -8,7 +8,7 @@ WORKDIR /src
 # torch has a layer of its own, so that a change to Juece does not fetch it again.
 COPY constraints.txt ./
 RUN python -m venv /opt/juece \
-    && case "$EXTRAS" in *torch*) \
+    && case "$EXTRAS" in *torch* | *train*) \
         pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} --requirement constraints.txt ;; \
     esac
 COPY . .

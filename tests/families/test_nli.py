@@ -19,7 +19,8 @@ from juece_server.model.families import family_of
 from juece_server.model.opening import open_checkpoint
 from tests.families import tiny
 from tests.http.calling import connect
-from tests.servers import Server, run
+from tests.servers import Server
+from tests.training.conftest import juece
 
 STATE = "the quick brown fox"
 TEAM = Choice("Who?", {"lazy_dog": None, "fox": "a quick one", "b": "", "c": {"a": 1}})
@@ -205,8 +206,7 @@ def test_a_calibrated_copy_keeps_its_family(folder, oracle, tmp_path):
     questions = {"q": {"type": "noul", "instructions": "Is it?"}}
     rows = [{"state": f"fox {n}", "questions": questions, "gold": {"q": n % 3 == 0}} for n in range(30)]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    done = run("calibrate", folder, tmp_path / "rows.jsonl", "--output", tmp_path / "new", "--threads", 1)
-    assert done.returncode == 0, done.stderr
+    juece("calibrate", folder, tmp_path / "rows.jsonl", "--output", tmp_path / "new", "--threads", 1)
     temperature = json.loads((tmp_path / "new" / "decision_config.json").read_text())["temperature"]
     with Pipeline.from_pretrained(tmp_path / "new", precision="float32", threads=1) as pipeline:
         assert shares(pipeline, STATE, Noul("Is it?")) == near(

@@ -51,7 +51,8 @@ def build_go(tmp_path_factory):
         link.symlink_to(folder)
         env = {"GO111MODULE": "off", "GOPATH": f"{link.parents[1]}:{DEBIAN_GOPATH}", "CGO_ENABLED": "0"}
     else:
-        require((folder / "go.sum").exists(), "`go mod tidy` in examples/go")
+        listed = subprocess.run(["go", "list", "-deps", "./..."], cwd=folder, stdout=subprocess.DEVNULL)
+        require(listed.returncode == 0, "the Go version and the modules that examples/go/go.mod names")
 
     def build(package):
         binary = tmp_path_factory.mktemp("go") / "program"

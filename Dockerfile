@@ -18,7 +18,7 @@ RUN case "$EXTRAS" in *ray*) set -- "ray[default]" ;; esac \
 
 FROM python:3.11-slim-bookworm
 # Triton builds its GPU launcher with a C compiler, and llama.cpp needs OpenMP.
-# KubeRay probes with wget, and may start Ray in a login shell, which resets PATH.
+# Compose and KubeRay probe with wget, and KubeRay may start Ray in a login shell, which resets PATH.
 # Debian drops old versions from its archive, so a pinned one would soon break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \

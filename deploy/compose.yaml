@@ -28,12 +28,8 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     healthcheck:
-      test:
-        - CMD
-        - python
-        - -c
-        - import http.client as h, sys; c = h.HTTPConnection("127.0.0.1", 8787);
-          c.request("GET", "/healthz"); sys.exit(c.getresponse().status != 200)
+      # Podman 4 splits an argument at its spaces, so none has any.
+      test: [CMD, wget, --quiet, --no-proxy, --tries=1, --output-document=-, "http://127.0.0.1:8787/healthz"]
       interval: 10s
       timeout: 5s
       start_period: 15m # the first start downloads the model

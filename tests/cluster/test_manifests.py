@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 
 import grpc
 import pytest
@@ -14,6 +13,7 @@ from juece import Tls, UnauthenticatedError
 from juece_server.workers.memory import WORKER_BYTES
 from tests.http.calling import connect
 from tests.servers import ROOT, free_port
+from tests.studio.driving import installed
 
 COMPOSE = yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]["juece"]
 POD = next(yaml.safe_load_all((ROOT / "deploy" / "kubernetes.yaml").read_text()))["spec"]["template"]["spec"]
@@ -67,7 +67,8 @@ def test_composes_server_knows_its_names_and_its_health_check_follows_it(fake):
     with connect(server) as http:
         hosts = "localhost:8787", "juece:8787", "site.test:8787"
         assert [http.get("/healthz", headers={"host": host}).status_code for host in hosts] == [200, 200, 403]
-    script = COMPOSE["healthcheck"]["test"][-1].replace("8787", server.url.rpartition(":")[2])
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    _, program, *options, url = COMPOSE["healthcheck"]["test"]
+    check = [installed(program), *options, url.replace("8787", server.url.rpartition(":")[2])]
+    assert subprocess.run(check).returncode == 0
     server.stop()
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 1
+    assert subprocess.run(check).returncode != 0

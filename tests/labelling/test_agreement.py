@@ -9,6 +9,8 @@ from juece import FailedPreconditionError, InvalidArgumentError
 from juece.labelling import agreement, sparing
 from juece.labelling.options import Options
 from juece.labelling.run import Job, Run
+from juece.requests import as_asks
+from juece.routing import Certificate, Thresholds
 from tests.labelling.topics import EVERY, TEAM, Model, texts
 
 ROWS, TRIALS = 5000, 2000
@@ -107,10 +109,12 @@ def test_a_run_stopped_at_any_stage_gives_the_same_file(desk):
     assert b"invoice" not in (desk / "out.csv.juece").read_bytes()
 
 
-def test_thresholds_do_not_hold_for_the_rows_that_a_student_leaves(desk, stub):
-    desk.put_texts(range(20))
-    said = desk.label("--agreement", "95%", "--thresholds", desk / "task.json", status=1)
-    assert "either --agreement or --thresholds" in said and not stub.asked
+def test_certified_thresholds_never_accept_a_students_row(tmp_path):
+    certificates = {as_asks(TEAM)[0]: Certificate(0.0, 0.02, 0.95, 500, 500, 0)}
+    (file := tmp_path / "thresholds.json").write_text(Thresholds("words", "one", 1, certificates).dumps())
+    labelled = juece.label(pd.DataFrame({"text": texts(600)}), TEAM, Model(), agreement=0.95, thresholds=file)
+    routes = set(zip(labelled.team_by, labelled.team_route, strict=True))
+    assert routes == {("model", "accept"), ("student", "review")}
 
 
 def test_the_command(desk):

@@ -9,6 +9,7 @@ from juece.errors import InvalidArgumentError
 from juece.requests import Ask, level_key
 from juece.results import Answer, TournamentResult
 from juece.routing import Band
+from juece.routing.certified import Certified
 from juece.routing.policies import OnQuestion
 from juece.states import column, text_columns
 from juece.tables import Table
@@ -151,5 +152,7 @@ class Columns:
             if answer.confidence < 1 - 1e-9:
                 return "review", f"{ask.name}: people's labels differ"
             return "accept", f"{ask.name}: checked by a person"
+        if isinstance(policy, Certified):
+            return "review", f"{ask.name}: the threshold is not certified for the student"
         route, rule = policy.judge(answer)
         return route, f"{ask.name}: {rule}"

@@ -82,6 +82,11 @@ class Labeller:
             f"With {100 * self._options.level:g}% confidence, at least {100 * agreement:g}% of the rows "
             f"have the model's own answer{but}.",
         ]
+        if self._options.routes.thresholds:
+            notes.append(
+                "The student's rows go to review. No row is accepted that would not be without a student. "
+                "But the model got the hard rows, so more than the certified share of these may be wrong."
+            )
 
     def text(self, row: Row) -> str | InvalidArgumentError:
         return self._task.text(row, self.summary.sources)

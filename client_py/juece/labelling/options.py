@@ -41,11 +41,6 @@ class Options:
         for name, share in ("agreement", self.agreement), ("level", self.level):
             if not (isinstance(share, float) and 0 < share < 1):
                 raise InvalidArgumentError(f"`{name}` must be above 0 and below 1, not {quote(share)}")
-        if self.routes.thresholds:
-            raise InvalidArgumentError(
-                "give either `agreement` or `thresholds`. A student leaves the model only the hard rows, "
-                "and the certified error rate does not hold for those"
-            )
 
 
 class Identity:

@@ -19,6 +19,10 @@ def pytest_collection_finish():
     gc.freeze()  # or every full collection would scan all that torch and the frameworks imported
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton would report its objects as leaked
+
+
 @pytest.fixture(scope="session")
 def server():
     """The tiny unified model, in float32."""

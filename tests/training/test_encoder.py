@@ -4,6 +4,7 @@ import json
 import random
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -105,7 +106,7 @@ def test_a_choice_is_matched_and_reread_as_the_manual_says(model, pipeline, ques
     folder, state = model[0], STATES[0]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "base")
     oracle = transformers.AutoModelForSequenceClassification.from_pretrained(folder / "base")
-    oracle.load_adapter(str(folder))
+    oracle = peft.PeftModel.from_pretrained(oracle, folder)
 
     @torch.inference_mode()
     def read(*texts):

@@ -83,7 +83,7 @@ class Reader:
             result = CliRunner().invoke(main, words, input="", catch_exceptions=False)
             assert result.exit_code == 0, f"{command}\n{result.output}"
             if words[0] == "review":  # somebody fills in the sheet
-                sheet = pd.read_excel(words[-1], engine="calamine")
+                sheet = pd.read_excel(words[-1], engine="openpyxl")
                 sheet.assign(team="billing").to_excel(words[-1], index=False)
         elif program in ("cat", "curl", "echo") or command.startswith("python recipes/"):
             script = command.replace("curl ", "curl --silent --fail --noproxy '*' ")

@@ -208,7 +208,9 @@ class Service:
                 self._teams = config.teams
                 await self.models.remove_others(config)
             self._latest = None  # a new version may take steps of another size
-            gc.collect()  # an old one is in cycles, with its tokenizer, and collections are rare
+            gc.unfreeze()  # an old one is in cycles, with its tokenizer, and may date from the start
+            gc.collect()
+            gc.freeze()
             metrics.RELOADS.labels("done" if done else "failed").inc()
 
     def _workers_changed(self) -> None:

@@ -4,7 +4,6 @@ import json
 import random
 
 import numpy as np
-import peft
 import pytest
 import torch
 import transformers
@@ -25,7 +24,7 @@ from juece_train.encoder.examples import EncoderBundler
 from juece_train.encoder.network import EncoderNetwork
 from juece_train.losses import span_loss
 from tests.families import tiny
-from tests.servers import Server
+from tests.servers import ROOT, Server
 from tests.training.conftest import juece
 
 STATES = ["the quick fox", "", "a lazy dog jumps over the fox. " * 2, "这个包裹"]
@@ -106,7 +105,7 @@ def test_a_choice_is_matched_and_reread_as_the_manual_says(model, pipeline, ques
     folder, state = model[0], STATES[0]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "base")
     oracle = transformers.AutoModelForSequenceClassification.from_pretrained(folder / "base")
-    oracle = peft.PeftModel.from_pretrained(oracle, folder)
+    oracle.load_adapter(str(folder))
 
     @torch.inference_mode()
     def read(*texts):
@@ -238,3 +237,10 @@ def test_a_model_must_say_where_its_vectors_are_taken(tmp_path):
     tiny.edit(tiny.write(tmp_path, "bert") / "decision_config.json", prompt_version=Reread.version)
     with pytest.raises(LoadError, match="vector_layers"):
         Pipeline.from_pretrained(tmp_path)
+
+
+def test_an_adapter_has_weights_for_every_layer_that_its_config_names(model):
+    for folder in model[0], ROOT / "server" / "juece_server" / "starter":
+        named = json.loads((folder / "adapter_config.json").read_text())["target_modules"]
+        tensors = load_file(folder / "adapter_model.safetensors")
+        assert set(named) == {key.removeprefix("base_model.model.").split(".lora_")[0] for key in tensors}

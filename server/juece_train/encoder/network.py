@@ -44,6 +44,8 @@ class EncoderNetwork(Adapted):
             raise LoadError(
                 f"{base.name} is a kind of {model.config.model_type} model that cannot be trained"
             )
+        # Packing renames some layers of the attention, and peft would list those without adapting them.
+        targets = sorted(set(targets) & dict(model.named_modules()).keys())
         super().__init__(model, base, adapter, family.config, rank, targets, device)
         self._family, self._network, self._device = family, network, device
 

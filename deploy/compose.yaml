@@ -4,7 +4,7 @@ name: juece
 services:
   juece:
     build: ..
-    image: juece:0.1.0
+    image: juece:0.2.0
     environment:
       JUECE_SERVE_MODEL: ${MODEL:-quincyqiang/chinese-decision-unified-0.8b}
       JUECE_SERVE_CACHE_MB: "1024"

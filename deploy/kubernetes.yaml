@@ -30,7 +30,7 @@ spec:
             matchLabels: {app: juece}
       containers:
         - name: juece
-          image: juece:0.1.0
+          image: juece:0.2.0
           env:
             - {name: JUECE_SERVE_MODEL, value: quincyqiang/chinese-decision-unified-0.8b}
             - {name: JUECE_SERVE_CACHE_MB, value: "1024"}

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from juece_server.engines.torch.batch import Batch
+from juece_server.engines.torch.cpu.curves import exp, rough_power, sigmoid_times
 from juece_server.engines.torch.cpu.norm import rms_norm
 from juece_server.engines.torch.cpu.simd import (
     LANES,
@@ -22,7 +23,6 @@ from juece_server.engines.torch.cpu.simd import (
     copy,
     dot,
     entry,
-    exp,
     fill,
     floats,
     if_less,
@@ -32,9 +32,7 @@ from juece_server.engines.torch.cpu.simd import (
     next_job,
     pair,
     prefetch_all,
-    rough_power,
     row_of,
-    sigmoid_times,
     spread,
     store,
     transpose_all,

@@ -8,6 +8,7 @@ chunk, and adds each earlier d of the chunk, times the overlap with that token's
 import numpy as np
 
 from juece_server.engines.torch.batch import Span
+from juece_server.engines.torch.cpu.curves import exp, sigmoid_times, softplus
 from juece_server.engines.torch.cpu.simd import (
     LANES,
     WIDE,
@@ -19,7 +20,6 @@ from juece_server.engines.torch.cpu.simd import (
     copy,
     dot,
     entry,
-    exp,
     fill,
     floats,
     if_less,
@@ -32,8 +32,6 @@ from juece_server.engines.torch.cpu.simd import (
     prefetch_all,
     row_of,
     shorts,
-    sigmoid_times,
-    softplus,
     spreading,
     store,
     transpose_all,

@@ -5,6 +5,7 @@ A job is one head of one sequence. The lanes of a vector are queries, so the sof
 
 import numpy as np
 
+from juece_server.engines.torch.cpu.curves import exp, rough_power
 from juece_server.engines.torch.cpu.simd import (
     LANES,
     Array,
@@ -15,7 +16,6 @@ from juece_server.engines.torch.cpu.simd import (
     copy,
     dot,
     entry,
-    exp,
     fill,
     floats,
     if_less,
@@ -25,7 +25,6 @@ from juece_server.engines.torch.cpu.simd import (
     next_job,
     pair,
     prefetch_all,
-    rough_power,
     shorts,
     spreading,
     store,

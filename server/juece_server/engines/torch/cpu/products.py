@@ -15,6 +15,16 @@ To lose little by that, each strand of weights has its own step, a whole multipl
 
 import numpy as np
 
+from juece_server.engines.torch.cpu.curves import gelu, sigmoid_times
+from juece_server.engines.torch.cpu.integers import (
+    add_integers,
+    hadamard,
+    offsets_of,
+    strand_length,
+    strand_peak,
+    to_float,
+    widen,
+)
 from juece_server.engines.torch.cpu.lowrank import add_change, fetch_change
 from juece_server.engines.torch.cpu.simd import (
     HALF,
@@ -26,7 +36,6 @@ from juece_server.engines.torch.cpu.simd import (
     Array,
     Pointer,
     Vector,
-    add_integers,
     at,
     claim_all,
     clear,
@@ -35,8 +44,6 @@ from juece_server.engines.torch.cpu.simd import (
     entry,
     fill,
     floats,
-    gelu,
-    hadamard,
     half,
     in_halves,
     inline,
@@ -45,18 +52,12 @@ from juece_server.engines.torch.cpu.simd import (
     magnitude,
     maximum,
     next_job,
-    offsets_of,
     prefetch,
     prefetch_all,
-    sigmoid_times,
     spread,
     spreading,
     store,
     store_rows,
-    strand_length,
-    strand_peak,
-    to_float,
-    widen,
     worker,
 )
 from juece_server.engines.torch.cpu.threads import fork

@@ -36,10 +36,9 @@ Vector = Any
 Array = Any
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
-_SHORTS, _BYTES = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(ir.IntType(8), 4 * LANES)
-_ROUNDING = 1.5 * 2**23 + 127  # a sum with it is whole, and ends in the bits of a float's exponent
-_FUSE = ("contract",)  # and no other liberty, so that NaN stays NaN
+FLOATS, INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+SHORTS, _BYTES = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(ir.IntType(8), 4 * LANES)
+FUSE = ("contract",)  # and no other liberty, so that NaN stays NaN
 
 
 entry = compiler()  # called from Python
@@ -47,17 +46,17 @@ worker = compiler(no_cpython_wrapper=True)  # called from compiled code
 inline = compiler(no_cpython_wrapper=True, forceinline=True)
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"{lanes} x {dtype}")
 
     @property
     def layout(self) -> Any:
-        return ir.ArrayType(_FLOATS if self.dtype == types.float32 else _INTS, self.lanes // LANES)
+        return ir.ArrayType(FLOATS if self.dtype == types.float32 else INTS, self.lanes // LANES)
 
 
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.layout))
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.layout))
 
 
 def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -83,7 +82,7 @@ def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
 def _emit(context: Any, builder: Any, emit: Any, result: Any, kinds: Any, values: Any) -> Any:
     operands = []
     for kind, value in zip(kinds, values, strict=True):
-        if isinstance(kind, _Vector):
+        if isinstance(kind, Lanes):
             value = cgutils.unpack_tuple(builder, value)
         elif isinstance(kind, types.Float):
             value = [_repeat(builder, context.cast(builder, value, kind, types.float32))]
@@ -93,22 +92,22 @@ def _emit(context: Any, builder: Any, emit: Any, result: Any, kinds: Any, values
             value = context.make_array(kind)(context, builder, value)
         operands.append(value)
     made = emit(builder, kinds, *operands)
-    if isinstance(result, _Vector):
+    if isinstance(result, Lanes):
         return cgutils.pack_array(builder, made)
     return context.get_dummy_value() if result == types.none else made
 
 
-def _constant(value: float) -> Any:
-    return (_INTS if isinstance(value, int) else _FLOATS)([value] * LANES)
+def constant(value: float) -> Any:
+    return (INTS if isinstance(value, int) else FLOATS)([value] * LANES)
 
 
 def _repeat(builder: Any, scalar: Any) -> Any:
     register = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INT(0))
-    return builder.shuffle_vector(register, register, _constant(0))
+    return builder.shuffle_vector(register, register, constant(0))
 
 
-def _swap(builder: Any, register: Any, distance: int) -> Any:
-    return builder.shuffle_vector(register, register, _INTS([lane ^ distance for lane in range(LANES)]))
+def swap(builder: Any, register: Any, distance: int) -> Any:
+    return builder.shuffle_vector(register, register, INTS([lane ^ distance for lane in range(LANES)]))
 
 
 def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -116,12 +115,12 @@ def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
-def _aligned(*vectors: Any) -> Any:
+def aligned(*vectors: Any) -> Any:
     return islice(zip(*map(cycle, vectors), strict=False), max(map(len, vectors)))
 
 
-def _longest(*kinds: Any) -> Any:
-    return max((kind for kind in kinds if isinstance(kind, _Vector)), key=lambda kind: kind.lanes)
+def longest(*kinds: Any) -> Any:
+    return max((kind for kind in kinds if isinstance(kind, Lanes)), key=lambda kind: kind.lanes)
 
 
 def _nothing(*kinds: Any) -> Any:
@@ -188,7 +187,7 @@ def _registers(builder: Any, pointer: Any, count: int, element: Any) -> list[Any
 
 
 def _loaded(pointer: Any, lanes: Any) -> Any:
-    return _Vector(types.float32 if pointer.dtype == types.uint16 else pointer.dtype, lanes.literal_value)
+    return Lanes(types.float32 if pointer.dtype == types.uint16 else pointer.dtype, lanes.literal_value)
 
 
 @primitive(_loaded)
@@ -198,26 +197,26 @@ def load(builder: Any, kinds: Any, pointer: Any, lanes: Any) -> Any:
     places = _registers(builder, pointer, kinds[1].literal_value // LANES, element)
     vector = [builder.load(place, align=1) for place in places]
     if dtype == types.uint16:
-        return [builder.bitcast(builder.shl(builder.zext(x, _INTS), _constant(16)), _FLOATS) for x in vector]
+        return [builder.bitcast(builder.shl(builder.zext(x, INTS), constant(16)), FLOATS) for x in vector]
     return vector
 
 
 def _round_to_bfloat16(builder: Any, register: Any) -> Any:
     """The result is in the upper half of each lane."""
-    bits = builder.bitcast(register, _INTS)
-    odd = builder.and_(builder.lshr(bits, _constant(16)), _constant(1))
-    return builder.add(builder.add(bits, _constant(0x7FFF)), odd)
+    bits = builder.bitcast(register, INTS)
+    odd = builder.and_(builder.lshr(bits, constant(16)), constant(1))
+    return builder.add(builder.add(bits, constant(0x7FFF)), odd)
 
 
-@primitive(_longest)
+@primitive(longest)
 def pair(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
     """Lanes whose bits are two bfloat16, good only for storing. For speed, a tie rounds away from zero."""
     first, second = (
-        [builder.add(builder.bitcast(x, _INTS), _constant(0x8000)) for x in one] for one in (first, second)
+        [builder.add(builder.bitcast(x, INTS), constant(0x8000)) for x in one] for one in (first, second)
     )
-    low = [builder.lshr(x, _constant(16)) for x in first]
-    high = [builder.and_(x, _constant(-1 << 16)) for x in second]
-    return [builder.bitcast(builder.or_(x, y), _FLOATS) for x, y in zip(low, high, strict=True)]
+    low = [builder.lshr(x, constant(16)) for x in first]
+    high = [builder.and_(x, constant(-1 << 16)) for x in second]
+    return [builder.bitcast(builder.or_(x, y), FLOATS) for x, y in zip(low, high, strict=True)]
 
 
 @primitive(_nothing)
@@ -229,15 +228,15 @@ def store(builder: Any, kinds: Any, pointer: Any, vector: Any) -> None:
         if dtype == types.uint16 and BFLOAT16_DOT:
             x = call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", ir.VectorType(element, LANES), x)
         elif dtype == types.uint16:
-            x = builder.lshr(_round_to_bfloat16(builder, x), _constant(16))
+            x = builder.lshr(_round_to_bfloat16(builder, x), constant(16))
         elif dtype == types.uint8:
-            x = builder.bitcast(builder.fadd(x, _constant(1.5 * 2**23)), _INTS)
+            x = builder.bitcast(builder.fadd(x, constant(1.5 * 2**23)), INTS)
         builder.store(
             x if element == _FLOAT else builder.trunc(x, ir.VectorType(element, LANES)), place, align=1
         )
 
 
-@primitive(lambda pointer, stride: _Vector(types.float32, TILE))
+@primitive(lambda pointer, stride: Lanes(types.float32, TILE))
 def load_rows(builder: Any, kinds: Any, pointer: Any, stride: Any) -> Any:
     return [builder.load(place, align=1) for place in _rows(builder, pointer, stride)]
 
@@ -253,14 +252,14 @@ def _rows(builder: Any, pointer: Any, stride: Any) -> list[Any]:
     return [place for start in starts for place in _registers(builder, start, WIDE // LANES, _FLOAT)]
 
 
-@primitive(lambda value, lanes: _Vector(getattr(value, "dtype", types.float32), lanes.literal_value))
+@primitive(lambda value, lanes: Lanes(getattr(value, "dtype", types.float32), lanes.literal_value))
 def fill(builder: Any, kinds: Any, value: Any, lanes: Any) -> Any:
     """A float, or a shorter vector, repeated."""
     return list(islice(cycle(value), kinds[1].literal_value // LANES))
 
 
 def spreading(rows: int, lanes: int) -> Any:
-    @primitive(lambda pointer, step: _Vector(pointer.dtype, rows * lanes))
+    @primitive(lambda pointer, step: Lanes(pointer.dtype, rows * lanes))
     def spread(builder: Any, kinds: Any, pointer: Any, step: Any) -> Any:
         """A tile whose row r is filled with pointer[r * step]."""
         values = [builder.load(builder.gep(pointer, [builder.mul(step, step.type(r))])) for r in range(rows)]
@@ -272,7 +271,7 @@ def spreading(rows: int, lanes: int) -> Any:
 spread = spreading(ROWS, WIDE)
 
 
-@primitive(lambda pointer, step, rows: _Vector(types.float32, TILE))
+@primitive(lambda pointer, step, rows: Lanes(types.float32, TILE))
 def spread_registers(builder: Any, kinds: Any, pointer: Any, step: Any, rows: Any) -> Any:
     """A tile whose row r repeats the register at pointer + r * step. From `rows` on, it repeats the first."""
     numbers = [
@@ -291,10 +290,10 @@ def transpose(builder: Any, kinds: Any, target: Any, target_stride: Any, source:
 
     def places(pointer: Any, step: Any) -> list[Any]:
         starts = (builder.gep(pointer, [builder.mul(step, step.type(n))]) for n in range(LANES))
-        return [builder.bitcast(start, _FLOATS.as_pointer()) for start in starts]
+        return [builder.bitcast(start, FLOATS.as_pointer()) for start in starts]
 
     rows, middle = [builder.load(place, align=1) for place in places(source, stride)], LANES // 2
-    zips = [_INTS([start + n // 2 + n % 2 * LANES for n in range(LANES)]) for start in (0, middle)]
+    zips = [INTS([start + n // 2 + n % 2 * LANES for n in range(LANES)]) for start in (0, middle)]
     for _ in range(LANES.bit_length() - 1):
         rows = [
             builder.shuffle_vector(rows[n], rows[middle + n], mask) for n in range(middle) for mask in zips
@@ -310,24 +309,24 @@ def _overload(function: Any, instruction: str) -> None:
     def result(a: Any, b: Any) -> Any:
         if function is operator.add and isinstance(a, types.CPointer) and isinstance(b, types.Integer):
             return a
-        vectors = [isinstance(kind, _Vector) for kind in (a, b)]
-        if any(vectors) and all(isinstance(kind, _Vector | types.Float) for kind in (a, b)):
-            return _longest(a, b)
+        vectors = [isinstance(kind, Lanes) for kind in (a, b)]
+        if any(vectors) and all(isinstance(kind, Lanes | types.Float) for kind in (a, b)):
+            return longest(a, b)
         return None
 
     def emit(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
         if isinstance(kinds[0], types.CPointer):
             return builder.gep(a, [b])
-        return [getattr(builder, instruction)(x, y, flags=_FUSE) for x, y in _aligned(a, b)]
+        return [getattr(builder, instruction)(x, y, flags=FUSE) for x, y in aligned(a, b)]
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _emit(context, builder, emit, signature.return_type, signature.args, values)
 
     type_callable(function)(lambda context: result)
     for pair in (
-        (_Vector, _Vector),
-        (_Vector, types.Float),
-        (types.Float, _Vector),
+        (Lanes, Lanes),
+        (Lanes, types.Float),
+        (types.Float, Lanes),
         (types.CPointer, types.Integer),
     ):
         lower_builtin(function, *pair)(lower)
@@ -350,7 +349,7 @@ def in_halves(builder: Any, kinds: Any, pointer: Any) -> Any:
 
 
 def _halved(words: Any, odd: Any) -> Any:
-    return _Vector(types.float32, words.lanes) if _in_halves(words) else words
+    return Lanes(types.float32, words.lanes) if _in_halves(words) else words
 
 
 @primitive(_halved)
@@ -359,11 +358,11 @@ def half(builder: Any, kinds: Any, words: Any, odd: Any) -> Any:
     if not _in_halves(kinds[0]):
         return words
     odd = kinds[1].literal_value
-    bits = [builder.and_(x, _constant(-1 << 16)) if odd else builder.shl(x, _constant(16)) for x in words]
-    return [builder.bitcast(x, _FLOATS) for x in bits]
+    bits = [builder.and_(x, constant(-1 << 16)) if odd else builder.shl(x, constant(16)) for x in words]
+    return [builder.bitcast(x, FLOATS) for x in bits]
 
 
-@primitive(_longest)
+@primitive(longest)
 def dot(builder: Any, kinds: Any, sums: Any, a: Any, b: Any) -> Any:
     """sums + a·b in each lane, which holds a float32, two bfloat16 (uint32) or four bytes (int32).
 
@@ -372,78 +371,47 @@ def dot(builder: Any, kinds: Any, sums: Any, a: Any, b: Any) -> Any:
     """
     if kinds[2].dtype == types.float32:
         return [
-            call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, x, y, s) for s, x, y in _aligned(sums, a, b)
+            call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, x, y, s) for s, x, y in aligned(sums, a, b)
         ]
     if kinds[2].dtype == types.int32 and not INT8_DOT:
         name = "llvm.x86.avx512.pmaddubs.w.512" if LANES == 16 else "llvm.x86.avx2.pmadd.ub.sw"
         a, b = ([builder.bitcast(x, _BYTES) for x in vector] for vector in (a, b))
         return [
-            builder.bitcast(
-                builder.add(builder.bitcast(s, _SHORTS), call(builder, name, _SHORTS, x, y)), _INTS
-            )
-            for s, x, y in _aligned(sums, a, b)
+            builder.bitcast(builder.add(builder.bitcast(s, SHORTS), call(builder, name, SHORTS, x, y)), INTS)
+            for s, x, y in aligned(sums, a, b)
         ]
     name = "avx512bf16.dpbf16ps" if kinds[2].dtype == types.uint32 else "avx512.vpdpbusd"
-    return [call(builder, f"llvm.x86.{name}.512", s.type, s, x, y) for s, x, y in _aligned(sums, a, b)]
+    return [call(builder, f"llvm.x86.{name}.512", s.type, s, x, y) for s, x, y in aligned(sums, a, b)]
 
 
-@primitive(_longest)
-def offsets_of(builder: Any, kinds: Any, header: Any) -> Any:
-    """Without INT8_DOT, each int16 of a run's header is an offset, and in its last seven bits a step."""
-    return header if INT8_DOT else [builder.and_(x, _constant(~0x7F007F)) for x in header]
-
-
-@primitive(_longest)
-def widen(builder: Any, kinds: Any, sums: Any, header: Any) -> Any:
-    """What `dot` made of bytes as one int32 in each lane: each int16 times its step."""
-    if INT8_DOT:
-        return sums
-    name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-    steps = [builder.and_(x, _constant(0x7F007F)) for x in header]
-    return [
-        call(builder, name, _INTS, *(builder.bitcast(x, _SHORTS) for x in both))
-        for both in _aligned(sums, steps)
-    ]
-
-
-@primitive(_longest)
-def add_integers(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
-    return list(map(builder.add, a, b))
-
-
-@primitive(lambda tile, number: _Vector(tile.dtype, WIDE))
+@primitive(lambda tile, number: Lanes(tile.dtype, WIDE))
 def row_of(builder: Any, kinds: Any, tile: Any, number: Any) -> Any:
     return tile[kinds[1].literal_value * WIDE // LANES :][: WIDE // LANES]
 
 
-@primitive(lambda integers: _Vector(types.float32, integers.lanes))
-def to_float(builder: Any, kinds: Any, integers: Any) -> Any:
-    return [builder.sitofp(x, _FLOATS) for x in integers]
+def absolute(builder: Any, x: Any) -> Any:
+    return call(builder, f"llvm.fabs.v{LANES}f32", FLOATS, x)
 
 
-def _size(builder: Any, x: Any) -> Any:
-    return call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, x)
-
-
-def _larger(builder: Any, x: Any, y: Any) -> Any:
+def larger(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
-@primitive(_longest)
+@primitive(longest)
 def maximum(builder: Any, kinds: Any, a: Any, b: Any) -> Any:
-    return [_larger(builder, x, y) for x, y in _aligned(a, b)]
+    return [larger(builder, x, y) for x, y in aligned(a, b)]
 
 
-@primitive(_longest)
+@primitive(longest)
 def if_less(builder: Any, kinds: Any, *vectors: Any) -> Any:
     """if_less(a, b, x, y): x where a < b, and y elsewhere."""
-    return [builder.select(builder.fcmp_ordered("<", a, b), x, y) for a, b, x, y in _aligned(*vectors)]
+    return [builder.select(builder.fcmp_ordered("<", a, b), x, y) for a, b, x, y in aligned(*vectors)]
 
 
 def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     x = reduce(combine, vector)
     for power in range(LANES.bit_length() - 1):
-        x = combine(x, _swap(builder, x, 1 << power))
+        x = combine(x, swap(builder, x, 1 << power))
     return builder.extract_element(x, _INT(0))
 
 
@@ -455,110 +423,7 @@ def total(builder: Any, kinds: Any, vector: Any) -> Any:
 @primitive(lambda vector: types.float32)
 def magnitude(builder: Any, kinds: Any, vector: Any) -> Any:
     """The largest absolute value."""
-    return _fold(builder, [_size(builder, x) for x in vector], partial(_larger, builder))
-
-
-def _in_strands(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    """Each lane gets its strand's result. A strand is the numbers whose products meet in one int16."""
-    size, results = 4 * RUN // LANES, []
-    for start in range(0, len(vector), size):
-        x = reduce(combine, vector[start : start + size])
-        for distance in (1, 4, 8)[: LANES.bit_length() - 2]:
-            x = combine(x, _swap(builder, x, distance))
-        results += [x] * size
-    return results
-
-
-@primitive(_longest)
-def strand_length(builder: Any, kinds: Any, vector: Any) -> Any:
-    squares = _in_strands(builder, [builder.fmul(x, x) for x in vector], builder.fadd)
-    return [call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, x) for x in squares]
-
-
-@primitive(_longest)
-def strand_peak(builder: Any, kinds: Any, vector: Any) -> Any:
-    """The largest absolute value of a number, or of the sum of a pair."""
-    larger = partial(_larger, builder)
-    peaks = [larger(_size(builder, x), _size(builder, builder.fadd(x, _swap(builder, x, 1)))) for x in vector]
-    return _in_strands(builder, peaks, larger)
-
-
-@primitive(_longest)
-def hadamard(builder: Any, kinds: Any, vector: Any) -> Any:
-    """The Walsh-Hadamard transform, which multiplies the length by the root of the number of lanes."""
-    for power in range(kinds[0].lanes.bit_length() - 1):
-        distance = 1 << power
-        if distance < LANES:
-            signs = _FLOATS([-1.0 if lane & distance else 1.0 for lane in range(LANES)])
-            vector = [
-                builder.fadd(builder.fmul(x, signs, flags=_FUSE), _swap(builder, x, distance), flags=_FUSE)
-                for x in vector
-            ]
-        else:
-            step = distance // LANES
-            vector = [
-                (builder.fsub if n & step else builder.fadd)(vector[n ^ step], x)
-                for n, x in enumerate(vector)
-            ]
-    return vector
-
-
-@primitive(_longest)
-def _power_of_two(builder: Any, kinds: Any, vector: Any) -> Any:
-    """2 ** n, for floats that hold _ROUNDING + n."""
-    return [builder.bitcast(builder.shl(builder.bitcast(x, _INTS), _constant(23)), _FLOATS) for x in vector]
-
-
-@inline
-def exp(x: Vector) -> Vector:
-    """Within 3e-7 between -60 and 60. Below that it is 0, which keeps slow denormal numbers away."""
-    bounded = if_less(60.0, x, 60.0, x)
-    shifted = bounded * 1.4426950408889634 + _ROUNDING  # rounds to a whole power of two
-    n = shifted - _ROUNDING
-    r = bounded - n * 0.693359375 + n * 2.12194440e-4  # log(2), in an exact part and a remainder
-    series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-    return if_less(x, -60.0, 0.0, series * _power_of_two(shifted))
-
-
-@inline
-def rough_power(x: Vector) -> Vector:
-    """2 ** x for x up to 0, within 1e-4, which is enough for bfloat16. It is never less than 2 ** -100."""
-    bounded = maximum(-100.0, x)
-    shifted = bounded + _ROUNDING
-    r = bounded - (shifted - _ROUNDING)
-    return (0.99992807 + r * (0.69326099 + r * (0.24261112 + r * 0.05517167))) * _power_of_two(shifted)
-
-
-@inline
-def sigmoid_times(x: Vector, y: Vector) -> Vector:
-    """Within 2e-7 of y, in two thirds of the steps that `exp` would take."""
-    power = maximum(-86.0, x * -1.4426950408889634)
-    power = if_less(86.0, power, 86.0, power)
-    shifted = power + _ROUNDING
-    r = power - (shifted - _ROUNDING)
-    series = 0.69314697 + r * (0.24022120 + r * (0.05550713 + r * (0.00967554 + r * 0.00132765)))
-    return y / (1.0 + (1.00000007 + r * series) * _power_of_two(shifted))
-
-
-@inline
-def softplus(x: Vector) -> Vector:
-    """log(1 + exp(x)), by the series of atanh."""
-    small = exp(0.0 - maximum(0.0 - x, x))
-    z = small / (2.0 + small)
-    s = z * z
-    series = 2.0 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9 + s * (2 / 11 + s * (2 / 13))))))
-    return maximum(0.0, x) + z * series
-
-
-@inline
-def gelu(x: Vector) -> Vector:
-    """By formula 7.1.26 of Abramowitz and Stegun, whose erf is within 1.5e-7."""
-    size = maximum(0.0 - x, x)
-    t = 1.0 / (1.0 + size * (0.3275911 / 2**0.5))
-    series = t * (
-        0.127414796 + t * (-0.142248368 + t * (0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)))
-    )
-    return maximum(0.0, x) - size * series * exp(x * x * -0.5)
+    return _fold(builder, [absolute(builder, x) for x in vector], partial(larger, builder))
 
 
 @inline

@@ -64,6 +64,22 @@ print(next(items).id)
     assert answered == ["4"] * 3 and "forked during a call or a stream" in refusal and last == "1"
 
 
+def test_a_program_ends_with_a_stream_open_whatever_its_threads_were_doing(fake):
+    program = """
+import gc, threading
+from juece._client.stream import Stream
+source = queue.Queue()
+source.put("a")
+items = juece.Client(sys.argv[1]).decide_stream(iter(source.get, None), questions)
+print(next(items).id)
+(lock,) = [one._lock for one in gc.get_objects() if isinstance(one, Stream)]
+holder = threading.Thread(target=lock.acquire, daemon=True)  # as one that Python stops at its exit may be
+holder.start()
+holder.join()
+"""
+    assert printed(program, fake.serve().target) == ["0"]
+
+
 def test_a_pipeline_refuses_a_forked_child_which_may_load_its_own(tmp_path, monkeypatch):
     monkeypatch.setenv("FAKE_ENGINE", str(tmp_path))
     program = """

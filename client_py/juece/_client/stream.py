@@ -4,6 +4,7 @@ Nothing here blocks the caller. It is handed futures, which `Client` waits for a
 """
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
@@ -69,8 +70,9 @@ class Stream(Generic[R]):
             if self._window.failure:
                 raise self._window.failure
         finally:
-            with self._changing():
-                self._spread.close()
+            if not sys.is_finalizing():  # then Python has stopped the threads, and one may hold a lock
+                with self._changing():
+                    self._spread.close()
 
     def _drive(self, leg: Leg) -> None:
         def is_unwanted() -> bool:

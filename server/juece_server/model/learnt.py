@@ -22,7 +22,10 @@ class Learnt(BaseModel, frozen=True):
     hashes: dict[PositiveInt, frozenset[int]] = {}  # by their modulus, which grows with the number of texts
 
     def __contains__(self, text: str) -> bool:
-        return any(_hash(text) % modulus in kept for modulus, kept in self.hashes.items())
+        if not self.hashes:
+            return False
+        whole = _hash(text)
+        return any(whole % modulus in kept for modulus, kept in self.hashes.items())
 
 
 def write_learnt(folder: Path, texts: Iterable[str], base: Learnt | None = None) -> None:

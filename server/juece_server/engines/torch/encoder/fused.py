@@ -152,10 +152,8 @@ def _part(linear: nn.Linear, outputs: Tensor | slice) -> Any:
 class FusedModernBert(ModernBert):
     def __init__(self, stock: ModernBert, tuned: Tuned) -> None:
         self.model, self.base, layers = stock.model, stock.base, stock.base.layers
-        norms = [
-            *(layer.attn_norm for layer in layers[1:]),
-            stock.base.final_norm,
-        ]  # the first layer has none
+        # Each layer ends with the next one's norm. The first layer has none of its own.
+        norms = [*(layer.attn_norm for layer in layers[1:]), stock.base.final_norm]
         self._layers = [_ModernLayer(tuned, layers.pop(0), norm) for norm in norms]
 
     def states(self, pack: Pack, layers: int | None = None) -> Tensor:
